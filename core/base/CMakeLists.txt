@@ -1,0 +1,1 @@
+weft_core_layer(base error.cpp)

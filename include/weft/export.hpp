@@ -1,0 +1,4 @@
+#pragma once
+
+/// Marks what libweft.so exports.
+#define WEFT_API __attribute__((visibility("default")))

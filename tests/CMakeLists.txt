@@ -1,0 +1,30 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+set(WEFT_COMMAND ${PROJECT_BINARY_DIR}/bin/weft)
+
+# weft_add_gtest(NAME SOURCES file... [LIBRARIES target...] [LABELS label...] [SOFT option...])
+#
+# Builds a GoogleTest program and registers it as one test. With SOFT it runs under `weft soft`
+# with those options. Test code is not optimised: it compiles far longer than it runs.
+function(weft_add_gtest name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES;LABELS;SOFT")
+  add_executable(${name} ${arg_SOURCES})
+  target_compile_options(${name} PRIVATE -O0)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gtest_main)
+  if(arg_SOFT)
+    add_test(NAME ${name} COMMAND ${WEFT_COMMAND} soft ${arg_SOFT} $<TARGET_FILE:${name}>)
+  else()
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+  set_tests_properties(${name} PROPERTIES LABELS "unit;${arg_LABELS}" TIMEOUT 300)
+endfunction()
+
+foreach(layer base verbs topo cm lane peer msg bcast)
+  add_subdirectory(unit/${layer})
+endforeach()
+foreach(suite softhca ofi tools mpi faults roce fuzz install bench)
+  add_subdirectory(${suite})
+endforeach()

@@ -1,0 +1,15 @@
+# CLI11 takes long to compile and parses one command line, so it is built apart and unoptimised.
+add_library(weft_command_line OBJECT command.cpp)
+target_include_directories(weft_command_line PUBLIC ${PROJECT_SOURCE_DIR})
+target_compile_definitions(weft_command_line PUBLIC WEFT_VERSION="${PROJECT_VERSION}")
+target_compile_options(weft_command_line PRIVATE -O0)
+target_link_libraries(weft_command_line PRIVATE CLI11::CLI11)
+
+add_executable(weft_tool
+  main.cpp
+)
+set_target_properties(weft_tool PROPERTIES OUTPUT_NAME weft INSTALL_RPATH "$ORIGIN/../lib")
+target_compile_options(weft_tool PRIVATE -O1)
+target_link_libraries(weft_tool PRIVATE weft_command_line weft weft_format
+                      nlohmann_json::nlohmann_json)
+install(TARGETS weft_tool RUNTIME DESTINATION bin)

@@ -1,0 +1,55 @@
+#include "tools/weft/command.hpp"
+
+#include <CLI/CLI.hpp>
+
+namespace weft::tool {
+namespace {
+
+CLI::Option* declare_target(CLI::App& app, const Option& option, bool* target) {
+  return app.add_flag(option.name, *target, option.help);
+}
+
+template <typename T>
+CLI::Option* declare_target(CLI::App& app, const Option& option, T* target) {
+  return app.add_option(option.name, *target, option.help)->allow_extra_args(false);
+}
+
+void declare_option(CLI::App& app, const Option& option) {
+  CLI::Option* declared =
+      std::visit([&](auto* target) { return declare_target(app, option, target); }, option.target);
+  if (!option.value_name.empty()) declared->type_name(option.value_name);
+  if (!option.choices.empty()) declared->transform(CLI::IsMember(option.choices, CLI::ignore_case));
+  if (option.is_size) declared->transform(CLI::AsSizeValue(true).description(""));
+  declared->required(option.required);
+}
+
+}  // namespace
+
+int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
+  CLI::App app("Weft, an InfiniBand and RoCE transport for MPI", "weft");
+  app.set_version_flag("--version", "weft " WEFT_VERSION);
+  app.require_subcommand(1);
+  for (const Command& command : commands) {
+    CLI::App* parser = app.add_subcommand(command.name, command.summary);
+    parser->footer(command.footer);
+    parser->prefix_command(command.trailing != nullptr);
+    for (const Option& option : command.options) declare_option(*parser, option);
+  }
+
+  // What follows a wrapped command's name is its own, even words that name a subcommand here.
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : exit_usage;
+  }
+
+  for (const Command& command : commands) {
+    const CLI::App* parser = app.get_subcommand(command.name);
+    if (!parser->parsed()) continue;
+    if (command.trailing != nullptr) *command.trailing = parser->remaining();
+    return command.run();
+  }
+  return exit_usage;
+}
+
+}  // namespace weft::tool
