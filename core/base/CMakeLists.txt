@@ -1,1 +1,6 @@
-weft_core_layer(base error.cpp)
+weft_core_layer(base
+  error.cpp
+  identity.cpp
+  log.cpp
+  service_thread.cpp
+)

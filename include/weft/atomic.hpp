@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "weft/export.hpp"
+
+namespace weft {
+
+/// Values are part of the wire format: only append.
+enum class AtomicType : std::uint8_t {
+  int8,
+  uint8,
+  int16,
+  uint16,
+  int32,
+  uint32,
+  int64,
+  uint64,
+  float32,
+  float64,
+  complex32,
+  complex64,
+  long_double,
+  long_double_complex,
+  int128,
+  uint128,
+};
+
+/// What happens to each element at the target. Values are part of the wire format: only append.
+enum class AtomicOperation : std::uint8_t {
+  min,
+  max,
+  sum,
+  product,
+  logical_or,
+  logical_and,
+  bitwise_or,
+  bitwise_and,
+  logical_xor,
+  bitwise_xor,
+  read,  ///< Takes no operand.
+  write,
+  // These store the operand if `comparand OP target` holds.
+  swap_if_equal,
+  swap_if_not_equal,
+  swap_if_less_equal,
+  swap_if_less,
+  swap_if_greater_equal,
+  swap_if_greater,
+  masked_swap,  ///< Stores the operand's bits where the comparand's are set.
+};
+
+/// Whether the operation takes comparands.
+constexpr bool compares(AtomicOperation operation) {
+  return operation >= AtomicOperation::swap_if_equal;
+}
+
+/// Bytes in one element, or 0 if the operation is not defined for the type.
+WEFT_API std::size_t atomic_element_size(AtomicOperation operation, AtomicType type) noexcept;
+
+}  // namespace weft

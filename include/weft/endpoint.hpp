@@ -1,0 +1,163 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "weft/address.hpp"
+#include "weft/atomic.hpp"
+#include "weft/completion.hpp"
+#include "weft/error.hpp"
+#include "weft/export.hpp"
+#include "weft/memory.hpp"
+#include "weft/settings.hpp"
+#include "weft/statistics.hpp"
+
+namespace weft {
+
+inline constexpr std::size_t max_segments = 4;        ///< Local segments, and remote ranges.
+inline constexpr std::size_t max_inject_size = 256;   ///< Bytes, with Flags::inject.
+inline constexpr std::size_t max_atomic_size = 4096;  ///< Bytes of operands in one atomic.
+/// Reads and writes up to this size take effect in the order they were started.
+inline constexpr std::size_t max_ordered_size = 4096;
+
+/// Local memory. It needs no registration. The array itself is not used after the call returns.
+using Segments = std::span<const iovec>;
+
+enum class Flags : std::uint16_t {
+  none = 0,
+  report = 1 << 0,    ///< Queue a completion on success too. Failures are always queued.
+  tagged = 1 << 1,    ///< Tagged and untagged messages never match each other.
+  has_data = 1 << 2,  ///< Deliver the data word with the peer's completion.
+  inject = 1 << 3,    ///< The buffer is free again when the call returns.
+  /// A send completes once the peer holds it, not once its buffer is free. Reads, writes and
+  /// atomics always complete only after they have taken effect.
+  confirm = 1 << 4,
+  /// A receive that reports a waiting message, or Status::not_found, and leaves it waiting.
+  peek = 1 << 5,
+  /// With `peek`, reserves the message. Alone, receives the message reserved with this context.
+  claim = 1 << 6,
+  discard = 1 << 7,  ///< With `peek` or `claim`, drops the message.
+  /// One segment takes message after message until less than the minimum is left.
+  multi_receive = 1 << 8,
+};
+
+constexpr Flags operator|(Flags a, Flags b) {
+  return static_cast<Flags>(static_cast<unsigned>(a) | static_cast<unsigned>(b));
+}
+constexpr Flags& operator|=(Flags& a, Flags b) { return a = a | b; }
+/// Whether any of `wanted` is set.
+constexpr bool has(Flags flags, Flags wanted) {
+  return (static_cast<unsigned>(flags) & static_cast<unsigned>(wanted)) != 0;
+}
+
+struct Send {
+  PeerId peer = any_peer;
+  Segments segments = {};
+  std::uint64_t tag = 0;
+  std::uint64_t data = 0;
+  void* context = nullptr;
+  Flags flags = Flags::report;
+};
+
+struct Receive {
+  PeerId peer = any_peer;
+  Segments segments = {};
+  std::uint64_t tag = 0;
+  std::uint64_t ignore = 0;  ///< Tag bits that need not match.
+  void* context = nullptr;
+  Flags flags = Flags::report;
+};
+
+/// A read or a write. Both sides must add up to the same size.
+struct Access {
+  PeerId peer = any_peer;
+  Segments segments = {};
+  std::span<const RemoteRange> ranges = {};
+  std::uint64_t data = 0;
+  void* context = nullptr;
+  Flags flags = Flags::report;
+};
+
+/// All sizes are in bytes. Operands and comparands are copied before the call returns.
+struct Atomic {
+  PeerId peer = any_peer;
+  AtomicOperation operation = AtomicOperation::sum;
+  AtomicType type = AtomicType::uint64;
+  Segments operands = {};
+  Segments comparands = {};
+  Segments results = {};  ///< If not empty, receives the old values.
+  std::span<const RemoteRange> ranges = {};
+  std::uint64_t data = 0;
+  void* context = nullptr;
+  Flags flags = Flags::report;
+};
+
+struct EndpointOptions {
+  AddressTable* addresses = nullptr;   ///< Required.
+  RegionTable* regions = nullptr;      ///< Without one, peers can access no memory.
+  const Settings* settings = nullptr;  ///< Copied. By default, process_settings().
+  bool thread_safe = false;            ///< Otherwise the caller makes one call at a time.
+};
+
+/// Reliable, ordered messages and remote memory access to any number of peers.
+///
+/// A call that starts an operation returns Status::ok, after which exactly one outcome follows,
+/// or another status, having done nothing. An operation on a peer that has failed is accepted
+/// and completes in error. Operations advance during poll(), and on a service thread while the
+/// application makes no call. Messages from one sender match in the order they were sent.
+class WEFT_API Endpoint {
+ public:
+  static Result<Endpoint> open(const EndpointOptions& options);
+
+  Endpoint(Endpoint&& other) noexcept;
+  Endpoint& operator=(Endpoint&& other) noexcept;
+  /// Delivers what was already reported as sent, then takes leave of its peers. Operations still
+  /// pending end without a completion.
+  ~Endpoint();
+
+  const Address& address() const noexcept;
+
+  Status send(const Send& send) noexcept;
+  /// The shortest path for a small tagged message with a data word: Flags::inject, unreported.
+  Status inject(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
+                std::uint64_t data) noexcept;
+  Status receive(const Receive& receive) noexcept;
+  /// Ends an unmatched receive with Status::cancelled, or returns Status::not_found.
+  Status cancel(void* context) noexcept;
+
+  Status read(const Access& access) noexcept;
+  Status write(const Access& access) noexcept;
+  Status atomic(const Atomic& atomic) noexcept;
+
+  /// Makes progress, then moves completions into `out`, which may be empty. Returns how many.
+  /// After many fruitless calls in a row it yields the processor.
+  std::size_t poll(std::span<Completion> out, Queues queues = Queues::both) noexcept;
+
+  /// Call before sleeping on wait_descriptor(). False means that `queues` already hold a
+  /// completion. After true, the descriptor becomes readable once any operation ends or a
+  /// message arrives. Check counters after this call, not before it.
+  bool prepare_wait(Queues queues = Queues::both) noexcept;
+  int wait_descriptor() const noexcept;
+
+  /// Counts `operation` in `counter`, which must outlive the endpoint. Null stops counting.
+  void set_counter(Operation operation, Counter* counter) noexcept;
+  /// A multi-receive buffer is released once it has fewer than `size` bytes left.
+  void set_multi_receive_minimum(std::size_t size) noexcept;
+
+  /// Why operations on `peer` fail, with the remedy; empty while they do not.
+  std::string failure(PeerId peer) const;
+  Statistics statistics() const;
+
+  class Impl;
+
+ private:
+  explicit Endpoint(std::unique_ptr<Impl> impl);
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace weft

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "weft/export.hpp"
+#include "weft/settings.hpp"
+
+namespace weft {
+
+/// Operations started and their payload bytes, counted by the side that starts them.
+struct Traffic {
+  std::uint64_t messages = 0;
+  std::uint64_t bytes = 0;
+};
+
+struct PeerStatistics {
+  std::uint64_t endpoint = 0;  ///< The peer's endpoint id, as in Statistics::endpoints.
+  Traffic sent;
+  std::uint64_t retransmits = 0;
+  bool failed = false;
+};
+
+struct BcastStatistics {
+  std::uint64_t multicast = 0;  ///< Broadcasts that went over multicast.
+  std::uint64_t fallback = 0;   ///< Broadcasts handed to the host MPI after multicast failed.
+  std::uint64_t repairs = 0;    ///< Fragments sent again over a reliable lane.
+};
+
+/// What one endpoint, or a whole process, has done.
+struct Statistics {
+  std::vector<std::uint64_t> endpoints;  ///< Ids of the endpoints that these figures cover.
+  std::string port;                      ///< Such as "mlx5_0:1"; empty without a device.
+  std::array<Traffic, 4> lanes;          ///< Indexed by Lane.
+  Traffic self;                          ///< From an endpoint to itself, which needs no lane.
+  std::uint64_t retransmits = 0;
+  std::uint64_t dropped_malformed = 0;
+  std::uint64_t dropped_stranger = 0;  ///< Without this endpoint's cookie.
+  std::uint64_t dropped_version = 0;   ///< From another version of the wire protocol.
+  std::uint64_t connections_opened = 0;
+  std::uint64_t connections_closed = 0;  ///< Closed as idle, to make room.
+  std::uint64_t connections_peak = 0;
+  std::uint64_t srq_growths = 0;
+  std::uint64_t zero_copy_bytes = 0;  ///< Fetched by RDMA read or a single copy.
+  std::uint64_t unexpected_bytes_peak = 0;
+  std::uint64_t peers_failed = 0;
+  BcastStatistics bcast;
+  std::vector<PeerStatistics> peers;  ///< Only peers that were used.
+
+  const Traffic& lane(Lane which) const { return lanes[static_cast<std::size_t>(which)]; }
+};
+
+/// Adds to this process's totals and rewrites its statistics file, if STATS names a folder.
+/// An endpoint does this for itself when it closes.
+WEFT_API void record_statistics(const Statistics& statistics);
+
+}  // namespace weft
