@@ -6,6 +6,7 @@ set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Mpi.cmake)
 
 add_subdirectory(core)
 add_subdirectory(plugin/softhca)
