@@ -1,0 +1,1 @@
+weft_core_layer(msg atomic.cpp)
