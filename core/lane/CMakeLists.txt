@@ -1,0 +1,6 @@
+weft_core_layer(lane
+  address.cpp
+  datagram_format.cpp
+  reliability.cpp
+  shm_socket.cpp
+)

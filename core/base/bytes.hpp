@@ -1,0 +1,55 @@
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <type_traits>
+
+namespace weft {
+
+static_assert(std::endian::native == std::endian::little,
+              "Weft's packets are little-endian and are copied to and from structs as they are");
+
+using ByteView = std::span<const std::byte>;
+
+/// Reads a T that need not be aligned. Checking the copy is safe even if a peer can still write
+/// to the original.
+template <typename T>
+T load(const std::byte* from) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  T value;
+  std::memcpy(static_cast<void*>(&value), from, sizeof value);
+  return value;
+}
+
+/// Writes a T and returns the byte after it.
+template <typename T>
+std::byte* store(std::byte* to, const T& value) {
+  std::memcpy(to, &value, sizeof value);
+  return to + sizeof value;
+}
+
+/// Moves a T off the front of `bytes`; false if they are too few.
+template <typename T>
+bool take(ByteView& bytes, T& value) {
+  if (bytes.size() < sizeof value) return false;
+  value = load<T>(bytes.data());
+  bytes = bytes.subspan(sizeof value);
+  return true;
+}
+
+/// memcpy without the call for the commonest small sizes. Null is fine with size 0.
+[[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, std::size_t size) {
+  auto* out = static_cast<std::byte*>(to);
+  const auto* in = static_cast<const std::byte*>(from);
+  if (size - 8 <= 8) [[likely]] {
+    store(out, load<std::uint64_t>(in));
+    store(out + size - 8, load<std::uint64_t>(in + size - 8));
+  } else if (size != 0) {
+    std::memcpy(out, in, size);
+  }
+}
+
+}  // namespace weft

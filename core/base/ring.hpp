@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+namespace weft {
+
+/// A first-in, first-out queue that allocates nothing until it is used, then doubles as needed.
+/// Unlike std::deque it costs an idle peer no memory and a busy one no allocations.
+template <typename T>
+class Ring {
+ public:
+  bool empty() const { return head_ == tail_; }
+  std::uint32_t size() const { return tail_ - head_; }
+
+  T& operator[](std::uint32_t index) { return slots_[(head_ + index) & mask_]; }
+  const T& operator[](std::uint32_t index) const { return slots_[(head_ + index) & mask_]; }
+  T& front() { return (*this)[0]; }
+
+  /// The new last element, which holds a stale value until the caller assigns it.
+  T& append() {
+    if (size() == mask_ + 1) [[unlikely]]
+      grow();
+    return slots_[tail_++ & mask_];
+  }
+  void push(T value) { append() = std::move(value); }
+  T pop() { return std::move(slots_[head_++ & mask_]); }
+  void clear() { *this = Ring(); }
+
+ private:
+  [[gnu::noinline]] void grow() {
+    const std::uint32_t count = size();
+    const std::uint32_t capacity = count == 0 ? 4 : 2 * count;
+    auto larger = std::make_unique<T[]>(capacity);
+    for (std::uint32_t i = 0; i < count; ++i) larger[i] = std::move((*this)[i]);
+    slots_ = std::move(larger);
+    mask_ = capacity - 1;
+    head_ = 0;
+    tail_ = count;
+  }
+
+  std::unique_ptr<T[]> slots_;
+  std::uint32_t mask_ = ~0U;
+  std::uint32_t head_ = 0;
+  std::uint32_t tail_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,205 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/base/bytes.hpp"
+#include "core/lane/frame.hpp"
+
+// The layout of an endpoint's shared segment, and the two ends of a ring in it.
+//
+// The segment holds one inbound ring for each attached sender, and one pool of buffers for the
+// owner's large outbound frames. Nothing has two writers, so a sender that dies at any point
+// harms no other. Only pages that are used take memory.
+//
+// A ring is made of cache lines, called cells. A record starts on a cell and is valid once its
+// stamp names its position, so neither side reads an index of the other on the fast path, and a
+// small message moves one line between the cores.
+namespace weft::lane::shm {
+
+inline constexpr std::size_t cell_size = 64;
+inline constexpr std::uint32_t max_rings = 4096;
+inline constexpr std::uint32_t large_rings = 8;  ///< The first senders get deeper rings.
+inline constexpr std::uint32_t large_ring_cells = 1024;
+inline constexpr std::uint32_t small_ring_cells = 64;
+inline constexpr std::uint32_t pool_buffers = 128;
+inline constexpr std::size_t pool_buffer_size = 16 * 1024;
+
+struct alignas(cell_size) Cell {
+  static constexpr std::uint16_t in_place = 0xffff;
+  static constexpr std::uint16_t padding = 0xfffe;  ///< The rest of the ring is skipped.
+
+  struct Extent {
+    std::uint16_t size;
+    std::uint16_t place;  ///< in_place, padding, or a buffer in the sender's pool.
+  };
+
+  std::atomic<std::uint32_t> stamp;
+  std::atomic<Extent> extent;
+  std::array<std::byte, cell_size - 8> frame;  ///< May run on into the following cells.
+};
+static_assert(sizeof(Cell) == cell_size && std::atomic<Cell::Extent>::is_always_lock_free);
+
+struct RingControl {
+  alignas(cell_size) std::atomic<std::uint32_t> consumed;
+  /// While set, the owner polls this ring, and the sender need not flag it.
+  alignas(cell_size) std::atomic<bool> watched;
+};
+
+struct Segment {
+  alignas(cell_size) std::atomic<std::uint64_t> flagged_words;  ///< Which of `flagged` to look at.
+  std::atomic<bool> sleeping;  ///< Whoever clears this rings the doorbell.
+  std::atomic<bool> closed;
+  alignas(cell_size) std::array<std::atomic<std::uint64_t>, max_rings / 64> flagged;
+  std::array<RingControl, max_rings> controls;
+  alignas(4096) std::array<std::array<std::byte, pool_buffer_size>, pool_buffers> pool;
+  std::array<std::array<Cell, large_ring_cells>, large_rings> large;
+  std::array<std::array<Cell, small_ring_cells>, max_rings - large_rings> small;
+
+  std::span<Cell> ring(std::uint32_t index) {
+    if (index < large_rings) return large[index];
+    return small[index - large_rings];
+  }
+};
+
+constexpr std::uint32_t cells_for(std::size_t frame_size) {
+  return (offsetof(Cell, frame) + frame_size + cell_size - 1) / cell_size;
+}
+
+/// Never zero, which is what unused and cleared cells hold.
+constexpr std::uint32_t stamp_of(std::uint32_t position) { return 2 * position + 1; }
+
+inline std::byte* frame_of(Cell& cell) {
+  return reinterpret_cast<std::byte*>(&cell) + offsetof(Cell, frame);
+}
+
+class RingWriter {
+ public:
+  RingWriter() = default;
+  RingWriter(std::span<Cell> cells, RingControl& control)
+      : cells_(cells.data()), control_(&control), mask_(cells.size() - 1) {}
+
+  /// The largest frame that may lie in the ring itself.
+  std::size_t max_in_place() const { return (mask_ + 1) * cell_size / 8 - offsetof(Cell, frame); }
+  std::uint32_t position() const { return position_; }
+  std::uint32_t consumed() const { return control_->consumed.load(std::memory_order_acquire); }
+  bool watched() const { return control_->watched.load(std::memory_order_relaxed); }
+
+  /// Room for a frame in `count` adjoining cells, or null.
+  std::byte* reserve(std::uint32_t count) {
+    if (count > room_ && !make_room(count)) [[unlikely]]
+      return nullptr;
+    return frame_of(cells_[position_ & mask_]);
+  }
+
+  void commit(Cell::Extent extent, std::uint32_t count) {
+    Cell& cell = cells_[position_ & mask_];
+    cell.extent.store(extent, std::memory_order_relaxed);
+    cell.stamp.store(stamp_of(position_), std::memory_order_release);
+    position_ += count;
+    room_ -= count;
+  }
+
+ private:
+  [[gnu::noinline]] bool make_room(std::uint32_t count) {
+    const std::uint32_t used = position_ - consumed();
+    if (used > mask_) return false;
+    std::uint32_t free = mask_ + 1 - used;
+    std::uint32_t before_end = mask_ + 1 - (position_ & mask_);
+    if (count > before_end) {
+      if (free < before_end + count) return false;
+      commit({0, Cell::padding}, before_end);
+      free -= before_end;
+      before_end = mask_ + 1;
+    }
+    room_ = std::min(free, before_end);
+    return count <= room_;
+  }
+
+  Cell* cells_ = nullptr;
+  RingControl* control_ = nullptr;
+  std::uint32_t mask_ = 0;
+  std::uint32_t position_ = 0;
+  std::uint32_t room_ = 0;  // Adjoining cells known to be free.
+};
+
+class RingReader {
+ public:
+  RingReader() = default;
+  RingReader(std::span<Cell> cells, RingControl& control, const Segment& sender)
+      : cells_(cells.data()), control_(&control), sender_(&sender), mask_(cells.size() - 1) {}
+
+  bool ready() const {
+    return cells_[position_ & mask_].stamp.load(std::memory_order_acquire) == stamp_of(position_);
+  }
+
+  /// Takes the record that is ready. Padding gives an empty view; a record that points outside
+  /// the ring or the pool gives false and stays.
+  bool read(ByteView& frame) {
+    Cell& cell = cells_[position_ & mask_];
+    const Cell::Extent extent = cell.extent.load(std::memory_order_relaxed);
+    if (extent.place == Cell::in_place && extent.size <= sizeof cell.frame) [[likely]] {
+      frame = {frame_of(cell), extent.size};
+      ++position_;
+      return true;
+    }
+    return read_long(cell, extent, frame);
+  }
+
+  /// Hands everything read so far back to the sender.
+  void release() {
+    if (overwritten_) [[unlikely]]
+      clear_stamps();
+    control_->consumed.store(position_, std::memory_order_release);
+    released_ = position_;
+  }
+
+  std::uint32_t position() const { return position_; }
+  void watch(bool watched) { control_->watched.store(watched, std::memory_order_relaxed); }
+
+  /// Whether more may be read before a release. Cells a whole lap on are not yet cleared.
+  bool within_lap() const { return position_ - released_ <= mask_; }
+
+ private:
+  bool read_long(Cell& cell, Cell::Extent extent, ByteView& frame) {
+    const std::uint32_t before_end = mask_ + 1 - (position_ & mask_);
+    std::uint32_t count = 1;
+    if (extent.place == Cell::padding) {
+      frame = {};
+      count = before_end;
+    } else if (extent.place == Cell::in_place) {
+      count = cells_for(extent.size);
+      if (count > before_end) return false;
+      frame = {frame_of(cell), extent.size};
+    } else {
+      if (extent.place >= pool_buffers || extent.size > pool_buffer_size) return false;
+      frame = {sender_->pool[extent.place].data(), extent.size};
+    }
+    overwritten_ |= count > 1;
+    position_ += count;
+    return true;
+  }
+
+  // Where a frame ran over a cell's stamp, its bytes could pass for a stamp on the next lap.
+  // Only those are cleared, since writing to every line would take it from the sender's cache.
+  void clear_stamps() {
+    for (std::uint32_t position = released_; position != position_; ++position) {
+      auto& stamp = cells_[position & mask_].stamp;
+      const std::uint32_t found = stamp.load(std::memory_order_relaxed);
+      if (found == stamp_of(position + mask_ + 1)) stamp.store(0, std::memory_order_relaxed);
+    }
+    overwritten_ = false;
+  }
+
+  Cell* cells_ = nullptr;
+  RingControl* control_ = nullptr;
+  const Segment* sender_ = nullptr;
+  std::uint32_t mask_ = 0;
+  std::uint32_t position_ = 0;
+  std::uint32_t released_ = 0;
+  bool overwritten_ = false;
+};
+
+}  // namespace weft::lane::shm
