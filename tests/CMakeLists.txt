@@ -22,6 +22,14 @@ function(weft_add_gtest name)
   set_tests_properties(${name} PROPERTIES LABELS "unit;${arg_LABELS}" TIMEOUT 300)
 endfunction()
 
+# weft_add_roce_test(NAME [runner option...] COMMAND...)
+#
+# Registers a command that runs in guests with Soft-RoCE; see `tests/roce/run --help`.
+function(weft_add_roce_test name)
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/roce/run --timeout 900 ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS roce TIMEOUT 1000 PROCESSORS 2)
+endfunction()
+
 foreach(layer base verbs topo cm lane peer msg bcast)
   add_subdirectory(unit/${layer})
 endforeach()
