@@ -15,8 +15,13 @@ inline constexpr std::size_t min_frame_size = 384;
 
 using Frame = std::span<std::byte>;
 
+/// A lane's state for one peer.
+struct Link {
+  void* owner = nullptr;  ///< For the layer above. Null on a link that the peer started.
+};
+
 struct Arrival {
-  void* owner;  ///< What the layer above attached to the link that this came by.
+  Link* link;
   const std::byte* data;
   std::uint32_t size;
 };
@@ -53,7 +58,7 @@ struct Signal {
 static_assert(sizeof(Signal) == 8);
 
 struct SignalArrival {
-  void* owner;
+  Link* link;
   Signal signal;
 };
 

@@ -9,7 +9,7 @@
 namespace weft::lane {
 
 /// Carries an endpoint's frames to itself: all that is sent between two polls is one arrival.
-class SelfLane {
+class SelfLane : public Link {
  public:
   Frame reserve(std::size_t wanted) {
     sending_.resize(capacity);
@@ -20,9 +20,9 @@ class SelfLane {
   void commit(std::size_t size) { used_ += size; }
 
   bool pending() const { return used_ != 0; }
-  void poll(Batch& batch, void* owner) {
+  void poll(Batch& batch) {
     std::swap(sending_, arrived_);
-    batch.add({owner, arrived_.data(), std::exchange(used_, 0)});
+    batch.add({this, arrived_.data(), std::exchange(used_, 0)});
   }
 
  private:

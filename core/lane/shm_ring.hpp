@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -53,6 +54,8 @@ struct Segment {
   std::atomic<bool> sleeping;  ///< Whoever clears this rings the doorbell.
   std::atomic<bool> closed;
   alignas(cell_size) std::array<std::atomic<std::uint64_t>, max_rings / 64> flagged;
+  /// Tickets for copies that the owner offers to share. Whoever clears one does the copy.
+  alignas(cell_size) std::array<std::atomic<std::uint32_t>, 256> tickets;
   std::array<RingControl, max_rings> controls;
   alignas(4096) std::array<std::array<std::byte, pool_buffer_size>, pool_buffers> pool;
   std::array<std::array<Cell, large_ring_cells>, large_rings> large;
@@ -158,9 +161,6 @@ class RingReader {
 
   std::uint32_t position() const { return position_; }
   void watch(bool watched) { control_->watched.store(watched, std::memory_order_relaxed); }
-
-  /// Whether more may be read before a release. Cells a whole lap on are not yet cleared.
-  bool within_lap() const { return position_ - released_ <= mask_; }
 
  private:
   bool read_long(Cell& cell, Cell::Extent extent, ByteView& frame) {

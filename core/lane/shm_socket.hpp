@@ -16,7 +16,7 @@ struct Greeting {
   std::uint64_t cookie = 0;        ///< The receiver's.
   std::uint64_t cookie_place = 0;  ///< Where the sender keeps its own, to try single copies on.
   std::uint32_t ring = 0;
-  std::uint32_t reserved = 0;
+  std::uint32_t refusal = 0;  ///< If not 0, the errno value of why the sender cannot attach.
 };
 static_assert(sizeof(Greeting) == 88);
 

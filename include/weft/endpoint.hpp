@@ -108,8 +108,9 @@ struct EndpointOptions {
 ///
 /// A call that starts an operation returns Status::ok, after which exactly one outcome follows,
 /// or another status, having done nothing. An operation on a peer that has failed is accepted
-/// and completes in error. Operations advance during poll(), and on a service thread while the
-/// application makes no call. Messages from one sender match in the order they were sent.
+/// and completes in error, unless it is an unreported inject: that returns the error. Operations
+/// advance during poll(), and on a service thread while the application makes no call. Messages
+/// from one sender match in the order they were sent.
 class WEFT_API Endpoint {
  public:
   static Result<Endpoint> open(const EndpointOptions& options);

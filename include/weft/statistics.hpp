@@ -10,7 +10,7 @@
 
 namespace weft {
 
-/// Operations started and their payload bytes, counted by the side that starts them.
+/// Messages and remote operations that this side started, and the payload bytes that it sent.
 struct Traffic {
   std::uint64_t messages = 0;
   std::uint64_t bytes = 0;

@@ -1,0 +1,205 @@
+#include "core/lane/shm_lane.hpp"
+
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <bit>
+
+namespace weft::lane {
+namespace {
+
+constexpr std::size_t max_polled_rings = 8;
+constexpr std::size_t records_per_turn = 32;
+/// So that a few stalled receivers cannot take the whole pool.
+constexpr std::uint32_t max_loans = shm::pool_buffers / 4;
+constexpr Duration grace_period = std::chrono::microseconds(500);
+
+void set_flag(shm::Segment& segment, std::uint32_t ring) {
+  segment.flagged[ring / 64].fetch_or(std::uint64_t{1} << (ring % 64));
+  segment.flagged_words.fetch_or(std::uint64_t{1} << (ring / 64));
+}
+
+template <typename Call>
+bool copy_all(Call call, pid_t process, iovec local, std::uint64_t remote) {
+  // One call moves at most 2 GiB.
+  while (local.iov_len != 0) {
+    const iovec far{reinterpret_cast<void*>(remote), local.iov_len};
+    const ssize_t moved = call(process, &local, 1, &far, 1, 0);
+    if (moved <= 0) return false;
+    local = {static_cast<std::byte*>(local.iov_base) + moved, local.iov_len - moved};
+    remote += moved;
+  }
+  return true;
+}
+
+}  // namespace
+
+void ShmLane::flag(ShmLink& link) {
+  set_flag(*link.segment, link.outbound_ring);
+  if (link.segment->sleeping.load() && link.segment->sleeping.exchange(false)) {
+    socket_.ring_doorbell(link.address.endpoint);
+  }
+}
+
+void ShmLane::flag_own(std::uint32_t ring) { set_flag(*segment_, ring); }
+
+void ShmLane::reclaim(ShmLink& link) {
+  if (link.loans.empty()) return;
+  const std::uint32_t consumed = link.writer.consumed();
+  while (!link.loans.empty() &&
+         static_cast<std::int32_t>(consumed - link.loans.front().until) >= 0) {
+    free_buffers_.push_back(link.loans.pop().buffer);
+  }
+}
+
+bool ShmLane::can_lend(ShmLink& link) {
+  if (link.loans.size() >= max_loans) reclaim(link);
+  if (link.loans.size() >= max_loans) return false;
+  if (free_buffers_.empty()) {
+    for (ShmLink* other : by_ring_) {
+      if (other != nullptr) reclaim(*other);
+    }
+  }
+  return !free_buffers_.empty();
+}
+
+Frame ShmLane::reserve(ShmLink& link, std::size_t wanted) {
+  reserved_in_pool_ = wanted > link.writer.max_in_place() && can_lend(link);
+  if (reserved_in_pool_) {
+    if (link.writer.reserve(1) == nullptr) return {};
+    return {segment_->pool[free_buffers_.back()].data(), std::min(wanted, shm::pool_buffer_size)};
+  }
+  // Loans come back soon. Without any, the ring alone must do: others may never return theirs.
+  if (wanted > link.writer.max_in_place() && !link.loans.empty()) return {};
+  const std::size_t size = std::min(wanted, link.writer.max_in_place());
+  std::byte* room = link.writer.reserve(shm::cells_for(size));
+  return room == nullptr ? Frame{} : Frame{room, size};
+}
+
+void ShmLane::commit(ShmLink& link, std::size_t size) {
+  if (!reserved_in_pool_) return commit_small(link, size);
+  const std::uint16_t buffer = free_buffers_.back();
+  free_buffers_.pop_back();
+  link.writer.commit({static_cast<std::uint16_t>(size), buffer}, 1);
+  link.loans.push({link.writer.position(), buffer});
+  notify(link);
+}
+
+void ShmLane::read(ShmLink& link, Batch& batch) {
+  std::size_t left = std::min(records_per_turn, batch.room());
+  if (left == 0 || unreleased_count_ == unreleased_.size()) return;
+  unreleased_[unreleased_count_++] = &link;
+  do {
+    ByteView frame;
+    if (!link.reader.read(frame)) [[unlikely]] {
+      ++statistics_.dropped_malformed;
+      report(link, ShmEvent::Kind::broken,
+             "it wrote a malformed record to shared memory; look for memory corruption in it");
+      frame = {};
+      left = 1;
+    }
+    batch.add({&link, frame.data(), static_cast<std::uint32_t>(frame.size())});
+  } while (--left != 0 && link.reader.ready());
+}
+
+void ShmLane::read_flagged(Batch& batch) {
+  std::uint64_t words = segment_->flagged_words.exchange(0);
+  // Each scan starts elsewhere, so that a full batch does not always pass over the same rings.
+  const int turn = static_cast<int>(first_word_++ % 64);
+  for (words = std::rotr(words, turn); words != 0; words &= words - 1) {
+    const std::uint32_t word = (std::countr_zero(words) + turn) % 64;
+    for (std::uint64_t bits = std::rotr(segment_->flagged[word].exchange(0), turn); bits != 0;
+         bits &= bits - 1) {
+      const std::uint32_t ring = 64 * word + (std::countr_zero(bits) + turn) % 64;
+      ShmLink* link = ring < by_ring_.size() ? by_ring_[ring] : nullptr;
+      if (link == nullptr || link->state != ShmLink::State::attached) continue;
+      if (link->reader.ready()) read(*link, batch);
+      if (!link->polled && polled_.size() < max_polled_rings) {
+        link->polled = true;
+        polled_.push_back(link);
+      }
+      if (link->polled) {
+        link->unwatched_at = never;
+        link->reader.watch(true);
+      } else if (link->reader.ready()) {
+        flag_own(ring);
+      }
+    }
+  }
+}
+
+void ShmLane::unwatch(ShmLink& link, Time now) {
+  if (link.unwatched_at != never) return;
+  link.reader.watch(false);
+  link.unwatched_at = now;
+}
+
+void ShmLane::tick(Time now) {
+  if (!attaching_.empty()) {
+    for (ShmLink* link : std::vector(attaching_)) advance(*link);
+  }
+  std::erase_if(polled_, [&](ShmLink* link) {
+    if (link->unwatched_at == never || now < link->unwatched_at + grace_period) return false;
+    if (link->reader.ready()) flag_own(link->inbound_ring);
+    link->polled = false;
+    return true;
+  });
+}
+
+void ShmLane::housekeep(Time now) {
+  std::vector<ShmLink*> gone;
+  for (ShmLink* link : by_ring_) {
+    if (link == nullptr) continue;
+    if (is_gone(*link)) gone.push_back(link);
+    if (link->state != ShmLink::State::attached) continue;
+    if (link->reader.ready()) flag_own(link->inbound_ring);
+    const std::uint32_t position = link->reader.position();
+    if (std::exchange(link->position_at_housekeeping, position) == position && link->polled) {
+      unwatch(*link, now);
+    }
+  }
+  // What a peer sent before it went, its segment included, must still be read.
+  if (!gone.empty()) serve_socket();
+  for (ShmLink* link : gone) {
+    const bool attached = link->state == ShmLink::State::attached;
+    if (link->state == ShmLink::State::ended || (attached && link->reader.ready())) continue;
+    report(*link, ShmEvent::Kind::gone,
+           attached && link->segment->closed.load()
+               ? "it has closed its endpoint"
+               : "its process has ended; look for its own error message or signal");
+  }
+}
+
+Time ShmLane::prepare_sleep(Time now) {
+  for (ShmLink* link : polled_) unwatch(*link, now);
+  segment_->sleeping.store(true);
+  if (segment_->flagged_words.load() != 0) return now;
+  if (!polled_.empty()) return now + grace_period;
+  return attaching_.empty() ? never : now + std::chrono::milliseconds(10);
+}
+
+void ShmLane::wake() { segment_->sleeping.store(false, std::memory_order_relaxed); }
+
+bool ShmLane::copy_from(const ShmLink& link, void* local, std::uint64_t remote, std::size_t size) {
+  return copy_all(::process_vm_readv, link.process, {local, size}, remote);
+}
+
+bool ShmLane::copy_to(const ShmLink& link, const void* local, std::uint64_t remote,
+                      std::size_t size) {
+  return copy_all(::process_vm_writev, link.process, {const_cast<void*>(local), size}, remote);
+}
+
+std::uint32_t ShmLane::issue_ticket() {
+  const std::uint32_t ticket = ++last_ticket_;
+  auto& slot = segment_->tickets[ticket % segment_->tickets.size()];
+  if (slot.load(std::memory_order_relaxed) != 0) return 0;
+  slot.store(ticket, std::memory_order_release);
+  return ticket;
+}
+
+bool ShmLane::claim_ticket(shm::Segment& issuer, std::uint32_t ticket) {
+  return ticket != 0 &&
+         issuer.tickets[ticket % issuer.tickets.size()].compare_exchange_strong(ticket, 0);
+}
+
+}  // namespace weft::lane

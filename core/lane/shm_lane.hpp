@@ -1,0 +1,125 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "core/lane/shm_link.hpp"
+#include "core/lane/shm_socket.hpp"
+#include "weft/statistics.hpp"
+
+namespace weft::lane {
+
+/// Frames between the processes of one node; shm_ring.hpp has the layout.
+///
+/// The rings of a few busy senders are polled. Any other sender flags its ring after writing to
+/// it, and rings the doorbell if the receiver sleeps. A sender tests `watched` without a fence,
+/// which would cost it a cache miss on every message, so a ring is polled for a grace period
+/// after it stops being watched, and all rings are looked at during housekeeping.
+class ShmLane {
+ public:
+  static Result<std::unique_ptr<ShmLane>> open(const EndpointAddress& self, bool single_copy,
+                                               Statistics& statistics);
+  ~ShmLane();
+
+  /// Starts attaching, unless the peer already has. An event tells how it ends.
+  ShmLink& attach(const EndpointAddress& peer);
+  /// Stops reading from the peer, and takes back what it holds.
+  void end(ShmLink& link);
+
+  /// Room in the ring itself for a frame of up to min_frame_size bytes, or null.
+  static std::byte* reserve_small(ShmLink& link, std::size_t size) {
+    return link.writer.reserve(shm::cells_for(size));
+  }
+  void commit_small(ShmLink& link, std::size_t size) {
+    link.writer.commit({static_cast<std::uint16_t>(size), shm::Cell::in_place},
+                       shm::cells_for(size));
+    notify(link);
+  }
+  Frame reserve(ShmLink& link, std::size_t wanted);
+  void commit(ShmLink& link, std::size_t size);
+
+  void poll(Batch& batch) {
+    for (ShmLink* link : polled_) {
+      if (link->reader.ready()) read(*link, batch);
+    }
+    if (segment_->flagged_words.load(std::memory_order_relaxed) != 0) [[unlikely]] {
+      read_flagged(batch);
+    }
+  }
+  void release() {
+    while (unreleased_count_ != 0) unreleased_[--unreleased_count_]->reader.release();
+  }
+
+  /// Readable when serve_socket has work.
+  int descriptor() const { return socket_.descriptor(); }
+  void serve_socket();
+  bool attaching() const { return !attaching_.empty(); }
+  /// Retries greetings and ends grace periods.
+  void tick(Time now);
+  /// Finds peers that are gone and rings that have fallen idle.
+  void housekeep(Time now);
+  std::vector<ShmEvent>& events() { return events_; }
+
+  /// Asks senders for the doorbell. Gives the time by which to poll again regardless.
+  Time prepare_sleep(Time now);
+  void wake();
+
+  /// One copy between this process and the peer, which must have can_copy. False on failure.
+  static bool copy_from(const ShmLink& link, void* local, std::uint64_t remote, std::size_t size);
+  static bool copy_to(const ShmLink& link, const void* local, std::uint64_t remote,
+                      std::size_t size);
+  /// A ticket that this endpoint and a peer may race for; 0 if none is free.
+  std::uint32_t issue_ticket();
+  bool claim_own_ticket(std::uint32_t ticket) { return claim_ticket(*segment_, ticket); }
+  static bool claim_ticket(shm::Segment& issuer, std::uint32_t ticket);
+
+ private:
+  ShmLane(const EndpointAddress& self, bool single_copy, Statistics& statistics);
+
+  void notify(ShmLink& link) {
+    if (!link.writer.watched()) [[unlikely]]
+      flag(link);
+  }
+  void flag(ShmLink& link);
+  void flag_own(std::uint32_t ring);
+  bool can_lend(ShmLink& link);
+  void reclaim(ShmLink& link);
+  void read(ShmLink& link, Batch& batch);
+  void read_flagged(Batch& batch);
+  void unwatch(ShmLink& link, Time now);
+
+  // In shm_attach.cpp.
+  Result<> create_segment();
+  ShmLink& link_to(const EndpointAddress& peer);
+  void on_greeting(shm::Socket::Received& received);
+  Result<> map_segment(ShmLink& link, const shm::Socket::Received& received);
+  void probe_single_copy(ShmLink& link, std::uint64_t cookie_place);
+  void advance(ShmLink& link);
+  int greet(ShmLink& link);
+  void refuse(const EndpointAddress& peer, int error);
+  void report(ShmLink& link, ShmEvent::Kind kind, std::string reason);
+  bool is_gone(const ShmLink& link) const;
+
+  std::vector<ShmLink*> polled_;
+  shm::Segment* segment_ = nullptr;
+  std::size_t unreleased_count_ = 0;
+  std::array<ShmLink*, Batch::capacity> unreleased_{};
+  bool reserved_in_pool_ = false;
+  std::vector<std::uint16_t> free_buffers_;
+  std::vector<ShmLink*> by_ring_;  // Null where a ring is free.
+  std::vector<ShmLink*> attaching_;
+  std::vector<ShmEvent> events_;
+  std::unordered_map<std::uint64_t, ShmLink> links_;
+  std::uint32_t last_ticket_ = 0;
+  std::uint32_t first_word_ = 0;
+  EndpointAddress self_;
+  bool single_copy_;
+  Statistics& statistics_;
+  Descriptor memory_;
+  Mapping mapping_;
+  shm::Socket socket_;
+};
+
+}  // namespace weft::lane
