@@ -1,0 +1,9 @@
+weft_core_layer(bcast
+  agreement.cpp
+  member.cpp
+  packet.cpp
+  recovery.cpp
+  reports.cpp
+  stream.cpp
+  tree.cpp
+)

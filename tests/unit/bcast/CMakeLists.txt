@@ -1,0 +1,10 @@
+# Optimised, unlike other test code: it runs millions of events.
+add_library(bcast_simulator STATIC simulator.cpp scaling.cpp)
+target_link_libraries(bcast_simulator PUBLIC weft_core)
+
+weft_add_gtest(bcast_test
+  SOURCES agreement_test.cpp delivery_test.cpp packet_test.cpp tree_test.cpp
+  LIBRARIES bcast_simulator)
+
+add_executable(bcast_plot plot.cpp)
+target_link_libraries(bcast_plot PRIVATE bcast_simulator)
