@@ -7,13 +7,13 @@
 #include <array>
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <unordered_map>
 #include <utility>
 
+#include "core/base/background_thread.hpp"
 #include "core/base/descriptor.hpp"
 #include "core/base/error.hpp"
 #include "core/base/log.hpp"
@@ -97,16 +97,10 @@ class Loop {
     if (!poller_ || !timer_) return fail_errno(errno, "no descriptor for the service thread");
     if (auto watched = watch(timer_.get(), timer_id, true); !watched) return watched;
 
-    sigset_t all;
-    sigset_t before;
-    ::sigfillset(&all);
-    ::pthread_sigmask(SIG_SETMASK, &all, &before);
-    const int error = ::pthread_create(
-        &thread_, nullptr, [](void* loop) -> void* { static_cast<Loop*>(loop)->run(); }, this);
-    ::pthread_sigmask(SIG_SETMASK, &before, nullptr);
-    if (error != 0) return fail_errno(error, "cannot start the service thread (see `ulimit -u`)");
-    ::pthread_setname_np(thread_, "weft-service");
-    ::pthread_detach(thread_);
+    const auto thread = start_background_thread(
+        "weft-service", [](void* loop) -> void* { static_cast<Loop*>(loop)->run(); }, this);
+    if (!thread) return fail(thread);
+    thread_ = *thread;
     started_ = true;
     return {};
   }
