@@ -14,6 +14,9 @@ add_subdirectory(plugin/ofi)
 add_subdirectory(plugin/mpi)
 add_subdirectory(tools/weft)
 
+include(cmake/Install.cmake)
+include(cmake/Package.cmake)
+
 if(WEFT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -2,7 +2,11 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
-set(WEFT_COMMAND ${PROJECT_BINARY_DIR}/bin/weft)
+set(WEFT_COMMAND ${PROJECT_BINARY_DIR}/bin/weft CACHE FILEPATH "The weft command that tests run")
+
+# What the tests with these labels need, so that sanitizer builds can leave out the rest.
+add_custom_target(unit_tests)
+add_custom_target(threads_tests)
 
 # weft_add_gtest(NAME SOURCES file... [LIBRARIES target...] [LABELS label...] [SOFT option...])
 #
@@ -20,6 +24,10 @@ function(weft_add_gtest name)
     add_test(NAME ${name} COMMAND ${name})
   endif()
   set_tests_properties(${name} PROPERTIES LABELS "unit;${arg_LABELS}" TIMEOUT 300)
+  add_dependencies(unit_tests ${name})
+  if("threads" IN_LIST arg_LABELS)
+    add_dependencies(threads_tests ${name})
+  endif()
 endfunction()
 
 # weft_add_roce_test(NAME [runner option...] COMMAND...)
