@@ -1,0 +1,9 @@
+weft_core_layer(cm
+  connection.cpp
+  in_band_arrivals.cpp
+  in_band_calls.cpp
+  in_band_engine.cpp
+  mad.cpp
+  multicast.cpp
+  rdmacm.cpp
+)

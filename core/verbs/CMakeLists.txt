@@ -1,0 +1,10 @@
+weft_core_layer(verbs
+  datagram_port.cpp
+  device.cpp
+  gid.cpp
+  objects.cpp
+  port.cpp
+  queue_pair.cpp
+  transition.cpp
+  xrc_domain.cpp
+)
