@@ -3,4 +3,13 @@ weft_core_layer(base
   identity.cpp
   log.cpp
   service_thread.cpp
+  setting_values.cpp
+  settings.cpp
+  settings_file.cpp
+  settings_table.cpp
+  statistics.cpp
+  text.cpp
+  version.cpp
 )
+target_compile_definitions(weft_base PRIVATE
+  "WEFT_VERSION_NUMBERS=${PROJECT_VERSION_MAJOR},${PROJECT_VERSION_MINOR},${PROJECT_VERSION_PATCH}")

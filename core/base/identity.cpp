@@ -6,12 +6,29 @@
 #include <unistd.h>
 
 #include <array>
+#include <charconv>
 #include <cstdlib>
+#include <cstring>
 #include <random>
 
 #include "core/base/descriptor.hpp"
 
 namespace weft {
+namespace {
+
+std::optional<std::uint32_t> first_number_in(std::initializer_list<const char*> variables) {
+  for (const char* variable : variables) {
+    const char* text = std::getenv(variable);
+    std::uint32_t number = 0;
+    if (text != nullptr &&
+        std::from_chars(text, text + std::strlen(text), number).ec == std::errc{}) {
+      return number;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 std::uint64_t random_id() {
   std::random_device source;
@@ -39,13 +56,32 @@ std::uint64_t node_identity(const Settings& settings) {
   return stable_hash(fmt::format("{} {}", known ? boot.data() : host_name(), network.st_ino));
 }
 
-std::uint64_t job_identity() {
-  std::string names;
-  for (const char* variable : {"PMIX_NAMESPACE", "SLURM_JOB_ID", "SLURM_STEP_ID"}) {
-    if (const char* value = std::getenv(variable)) names += fmt::format("{}={} ", variable, value);
+std::string job_name() {
+  std::string name;
+  for (const char* variable : {"SLURM_JOB_ID", "SLURM_STEP_ID", "PMIX_NAMESPACE"}) {
+    const char* value = std::getenv(variable);
+    if (value != nullptr) name += fmt::format("{}{}", name.empty() ? "" : ".", value);
   }
+  return name;
+}
+
+// Slurm's variables come last: under mpirun in an allocation they describe mpirun's daemons.
+std::optional<std::uint32_t> job_rank() {
+  return first_number_in({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "SLURM_PROCID"});
+}
+
+std::optional<std::uint32_t> local_rank() {
+  return first_number_in({"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"});
+}
+
+std::optional<std::uint32_t> job_size() {
+  return first_number_in({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"});
+}
+
+std::uint64_t job_identity() {
+  std::string names = job_name();
   // Hydra names no job, but starts all of a node's ranks from one proxy.
-  if (std::getenv("PMI_RANK") != nullptr) names += fmt::format("proxy={}", ::getppid());
+  if (std::getenv("PMI_RANK") != nullptr) names += fmt::format(" proxy={}", ::getppid());
   if (names.empty()) names = fmt::format("process={}", ::getpid());
   return stable_hash(fmt::format("{} {}", ::getuid(), names));
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -18,6 +19,14 @@ std::string host_name();
 
 /// Equal for processes that may share memory: NODE_ID, or the boot id and network namespace.
 std::uint64_t node_identity(const Settings& settings);
+
+/// What the launcher calls this job on every node; empty if it gives no name.
+std::string job_name();
+
+/// This process's rank in its job, and among the job's processes on its host, if a launcher says.
+std::optional<std::uint32_t> job_rank();
+std::optional<std::uint32_t> local_rank();
+std::optional<std::uint32_t> job_size();
 
 /// Equal for the processes of one job on one node.
 std::uint64_t job_identity();

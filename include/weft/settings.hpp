@@ -1,10 +1,13 @@
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "weft/error.hpp"
 #include "weft/export.hpp"
@@ -14,12 +17,19 @@ namespace weft {
 /// The ways a packet can travel.
 enum class Lane : std::uint8_t { shm, ud, rc, xrc };
 
+inline constexpr std::array all_lanes = {Lane::shm, Lane::ud, Lane::rc, Lane::xrc};
+
+/// "shm", "ud", "rc" or "xrc".
+WEFT_API std::string_view to_string(Lane lane) noexcept;
+
 struct LaneSet {
   bool shm = true;
   bool ud = true;
   bool rc = true;
   bool xrc = false;
 
+  bool& operator[](Lane lane) { return *std::array{&shm, &ud, &rc, &xrc}[static_cast<int>(lane)]; }
+  bool operator[](Lane lane) const { return std::array{shm, ud, rc, xrc}[static_cast<int>(lane)]; }
   bool operator==(const LaneSet&) const = default;
 };
 
@@ -51,10 +61,23 @@ struct Settings {
   bool single_copy = true;  ///< Whether `shm` may use process_vm_readv and process_vm_writev.
 
   BcastMode bcast = BcastMode::automatic;
+
+  std::string config;  ///< The settings file that was read, if any.
 };
 
 /// This process's settings, read once from the environment and the settings file. While they
 /// are invalid, every call gives the same error.
 WEFT_API const Result<Settings>& process_settings();
+
+/// One row of the settings table.
+struct SettingDescription {
+  std::string name;   ///< Without the FI_WEFT_ prefix, such as "EAGER_LIMIT".
+  std::string value;  ///< As it could be typed; empty if unset.
+  std::string valid;  ///< Such as "a size from 256 to 1MiB".
+  std::string help;
+};
+
+/// Every setting, with its value in `settings`: by default, its default. The last row is CONFIG.
+WEFT_API std::vector<SettingDescription> describe_settings(const Settings& settings = {});
 
 }  // namespace weft

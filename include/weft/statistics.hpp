@@ -52,6 +52,9 @@ struct Statistics {
   const Traffic& lane(Lane which) const { return lanes[static_cast<std::size_t>(which)]; }
 };
 
+/// The "version" of a statistics file. Keys may be added within a version, but never changed.
+inline constexpr int statistics_version = 1;
+
 /// Adds to this process's totals and rewrites its statistics file, if STATS names a folder.
 /// An endpoint does this for itself when it closes.
 WEFT_API void record_statistics(const Statistics& statistics);

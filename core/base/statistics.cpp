@@ -1,0 +1,205 @@
+#include "core/base/statistics.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <map>
+#include <mutex>
+#include <nlohmann/json.hpp>
+
+#include "core/base/descriptor.hpp"
+#include "core/base/error.hpp"
+#include "core/base/identity.hpp"
+#include "core/base/log.hpp"
+#include "weft/version.hpp"
+
+namespace weft {
+namespace {
+
+using Json = nlohmann::json;
+
+template <typename Owner>
+struct Figure {
+  const char* pointer;  ///< Where it stands in the file; see docs/statistics.md.
+  std::uint64_t Owner::*member;
+  bool is_peak = false;
+};
+
+constexpr auto endpoint_figures = std::to_array<Figure<Statistics>>({
+    {"/retransmits", &Statistics::retransmits},
+    {"/dropped/malformed", &Statistics::dropped_malformed},
+    {"/dropped/stranger", &Statistics::dropped_stranger},
+    {"/dropped/version", &Statistics::dropped_version},
+    {"/connections/opened", &Statistics::connections_opened},
+    {"/connections/closed", &Statistics::connections_closed},
+    {"/connections/peak", &Statistics::connections_peak, true},
+    {"/srq_growths", &Statistics::srq_growths},
+    {"/zero_copy_bytes", &Statistics::zero_copy_bytes},
+    {"/unexpected_bytes_peak", &Statistics::unexpected_bytes_peak, true},
+    {"/peers_failed", &Statistics::peers_failed},
+});
+
+constexpr auto bcast_figures = std::to_array<Figure<BcastStatistics>>({
+    {"/bcast/multicast", &BcastStatistics::multicast},
+    {"/bcast/fallback", &BcastStatistics::fallback},
+    {"/bcast/repairs", &BcastStatistics::repairs},
+});
+
+template <typename Owner, typename Figures>
+void add_figures(Owner& total, const Owner& more, const Figures& figures) {
+  for (const auto& figure : figures) {
+    std::uint64_t& sum = total.*figure.member;
+    sum = figure.is_peak ? std::max(sum, more.*figure.member) : sum + more.*figure.member;
+  }
+}
+
+void add_traffic(Traffic& total, const Traffic& more) {
+  total.messages += more.messages;
+  total.bytes += more.bytes;
+}
+
+void add_peers(std::vector<PeerStatistics>& total, const std::vector<PeerStatistics>& more) {
+  std::map<std::uint64_t, std::size_t> positions;
+  for (std::size_t i = 0; i < total.size(); ++i) positions[total[i].endpoint] = i;
+  for (const PeerStatistics& peer : more) {
+    const std::size_t position = positions.try_emplace(peer.endpoint, total.size()).first->second;
+    if (position == total.size()) total.push_back({.endpoint = peer.endpoint});
+    add_traffic(total[position].sent, peer.sent);
+    total[position].retransmits += peer.retransmits;
+    total[position].failed |= peer.failed;
+  }
+}
+
+/// As text, since many JSON readers round 64-bit numbers.
+std::string endpoint_text(std::uint64_t endpoint) { return fmt::format("{:016x}", endpoint); }
+
+Json traffic_json(const Traffic& traffic) {
+  return {{"messages", traffic.messages}, {"bytes", traffic.bytes}};
+}
+
+Json process_json() {
+  const auto rank = job_rank();
+  const auto ranks = job_size();
+  Json json = {{"version", statistics_version},
+               {"weft", version().text},
+               {"job", job_name()},
+               {"rank", rank ? Json(*rank) : Json()},
+               {"ranks", ranks ? Json(*ranks) : Json()},
+               {"host", host_name()},
+               {"node", process_settings() ? process_settings()->node_id : ""},
+               {"pid", ::getpid()},
+               {"time", ::time(nullptr)},
+               {"fallbacks", Json::object()},
+               {"fallback_messages", Json::object()}};
+  for (const FallBack& counted : fall_backs()) {
+    json["fallbacks"][counted.key] = counted.count;
+    json["fallback_messages"][counted.key] = counted.first_message;
+  }
+  return json;
+}
+
+std::string statistics_text(const Statistics& statistics) {
+  Json json = process_json();
+  json["port"] = statistics.port;
+  json["self"] = traffic_json(statistics.self);
+  for (const Lane lane : all_lanes) {
+    json["lanes"][std::string(to_string(lane))] = traffic_json(statistics.lane(lane));
+  }
+  for (const auto& figure : endpoint_figures) {
+    json[Json::json_pointer(figure.pointer)] = statistics.*figure.member;
+  }
+  for (const auto& figure : bcast_figures) {
+    json[Json::json_pointer(figure.pointer)] = statistics.bcast.*figure.member;
+  }
+  Json& endpoints = json["endpoints"] = Json::array();
+  for (const std::uint64_t id : statistics.endpoints) endpoints.push_back(endpoint_text(id));
+  Json& peers = json["peers"] = Json::array();
+  for (const PeerStatistics& peer : statistics.peers) {
+    Json& entry = peers.emplace_back(traffic_json(peer.sent));
+    entry["endpoint"] = endpoint_text(peer.endpoint);
+    entry["retransmits"] = peer.retransmits;
+    entry["failed"] = peer.failed;
+  }
+  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+/// A failure shows when the file is opened.
+void make_folders(const std::string& folder) {
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = folder.find('/', end + 1);
+    ::mkdir(folder.substr(0, end).c_str(), 0777);
+  }
+}
+
+/// Leaves the cause of a failure in errno.
+bool write_new_file(const std::string& path, std::string_view content) {
+  const Descriptor file(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  while (file && !content.empty()) {
+    const ssize_t count = ::write(file.get(), content.data(), content.size());
+    if (count < 0 && errno != EINTR) return false;
+    if (count > 0) content.remove_prefix(count);
+  }
+  return static_cast<bool>(file);
+}
+
+/// Containers repeat host names and process ids, hence the random part.
+std::string unique_file_name() {
+  std::string host = host_name();
+  std::replace(host.begin(), host.end(), '/', '_');
+  const auto rank = job_rank();
+  return fmt::format("{}-{}-{}-{:08x}.json", rank ? fmt::format("rank{}", *rank) : "process", host,
+                     ::getpid(), random_id() >> 32);
+}
+
+struct ProcessTotals {
+  std::mutex mutex;
+  pid_t process = 0;
+  std::string file_name;
+  Statistics statistics;
+};
+
+}  // namespace
+
+void add_statistics(Statistics& total, const Statistics& more) {
+  total.endpoints.insert(total.endpoints.end(), more.endpoints.begin(), more.endpoints.end());
+  if (total.port.empty()) total.port = more.port;
+  for (std::size_t i = 0; i < total.lanes.size(); ++i) add_traffic(total.lanes[i], more.lanes[i]);
+  add_traffic(total.self, more.self);
+  add_figures(total, more, endpoint_figures);
+  add_figures(total.bcast, more.bcast, bcast_figures);
+  add_peers(total.peers, more.peers);
+}
+
+Result<> write_statistics_file(const Statistics& statistics, const std::string& folder,
+                               const std::string& name) {
+  make_folders(folder);
+  const std::string path = fmt::format("{}/{}", folder, name);
+  const std::string draft = fmt::format("{}/.{}.part", folder, name);
+  if (write_new_file(draft, statistics_text(statistics)) &&
+      ::rename(draft.c_str(), path.c_str()) == 0) {
+    return {};
+  }
+  const int cause = errno;
+  ::unlink(draft.c_str());
+  return fail_errno(cause, fmt::format("cannot write statistics to {} (FI_WEFT_STATS)", folder));
+}
+
+void record_statistics(const Statistics& statistics) {
+  const Result<Settings>& settings = process_settings();
+  if (!settings || settings->stats.empty()) return;
+  static auto* const totals = new ProcessTotals;  // Endpoints may close in exit handlers.
+  const std::lock_guard lock(totals->mutex);
+  if (std::exchange(totals->process, ::getpid()) != ::getpid()) {  // A forked child starts anew.
+    totals->file_name = unique_file_name();
+    totals->statistics = {};
+  }
+  add_statistics(totals->statistics, statistics);
+  const auto written =
+      write_statistics_file(totals->statistics, settings->stats, totals->file_name);
+  if (!written) warn_once("statistics", written.error().message);
+}
+
+}  // namespace weft

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+
+#include "weft/statistics.hpp"
+
+namespace weft {
+
+/// Sums counts, keeps the higher of each peak, and merges the entries for one peer.
+void add_statistics(Statistics& total, const Statistics& more);
+
+/// Replaces `folder`/`name` in one step, making the folder if need be.
+Result<> write_statistics_file(const Statistics& statistics, const std::string& folder,
+                               const std::string& name);
+
+}  // namespace weft
