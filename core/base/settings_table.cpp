@@ -69,6 +69,18 @@ std::vector<Setting> make_settings_table() {
 
       {"BCAST", choice_field(&Settings::bcast, {"auto", "multicast", "off"}),
        "Whether MPI_Bcast uses multicast where it pays, always, or never"},
+      {"BCAST_MIN_NODES", number_field(&Settings::bcast_min_nodes, 2, 1'000'000),
+       "With BCAST=auto, the fewest nodes of a communicator that uses multicast"},
+      {"BCAST_MIN_CALLS", number_field(&Settings::bcast_min_calls, 1, 1'000'000'000),
+       "With BCAST=auto, a communicator turns to multicast at this broadcast"},
+      {"BCAST_MAX_SIZE", size_field(&Settings::bcast_max_size, 1, tebibyte),
+       "With BCAST=auto, longer broadcasts go to the MPI library"},
+      {"BCAST_MAX_GROUPS", number_field(&Settings::bcast_max_groups, 0, 1024),
+       "The most multicast groups that a process joins for broadcasts"},
+      {"BCAST_ADDRESSES", number_field(&Settings::bcast_addresses, 1, 1 << 18),
+       "How many group addresses broadcasts choose among; the same on all ranks"},
+      {"BCAST_PROBE_TIMEOUT", seconds_field(&Settings::bcast_probe_timeout, 10ms, 1h),
+       "How long a new group is probed before multicast is taken not to work"},
 
       {"CONFIG", text_field(&Settings::config, "a file"),
        "A file of NAME=value lines; variables in the environment override it"},

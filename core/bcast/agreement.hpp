@@ -40,8 +40,8 @@ class Agreement {
 
   /// The whole group's vote, or null while there is none.
   const Vote* verdict() const { return phase_ == Phase::decided ? &vote_ : nullptr; }
-  /// Whether this member vetoed because it heard no probe.
-  bool deaf() const { return deaf_; }
+  /// This member's veto if it heard no probe; otherwise empty.
+  std::string deafness() const { return deaf_ ? options_.veto_if_deaf : ""; }
 
  private:
   enum class Phase : std::uint8_t { joining, probing, waiting, decided };

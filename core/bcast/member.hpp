@@ -44,7 +44,7 @@ class Member {
   bool has_left() const { return left_; }
   /// It has left, and nobody needs it any more.
   bool finished() const;
-  bool deaf() const { return agreement_.deaf(); }
+  const Agreement& agreement() const { return agreement_; }
   const Recovery& recovery() const { return stream_.recovery(); }
 
  private:

@@ -61,6 +61,12 @@ struct Settings {
   bool single_copy = true;  ///< Whether `shm` may use process_vm_readv and process_vm_writev.
 
   BcastMode bcast = BcastMode::automatic;
+  std::uint32_t bcast_min_nodes = 3;        ///< Between two nodes multicast saves nothing.
+  std::uint32_t bcast_min_calls = 8;        ///< Fewer do not pay for forming a group.
+  std::size_t bcast_max_size = 256 * 1024;  ///< Beyond it, RDMA costs less than datagrams.
+  std::uint32_t bcast_max_groups = 16;
+  std::uint32_t bcast_addresses = 1 << 18;
+  std::chrono::milliseconds bcast_probe_timeout{2'000};
 
   std::string config;  ///< The settings file that was read, if any.
 };
