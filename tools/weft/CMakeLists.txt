@@ -7,9 +7,17 @@ target_link_libraries(weft_command_line PRIVATE CLI11::CLI11)
 
 add_executable(weft_tool
   main.cpp
+  soft.cpp
+  soft_control.cpp
+  soft_counters.cpp
+  soft_faults.cpp
+  soft_launch.cpp
+  soft_machine.cpp
 )
 set_target_properties(weft_tool PROPERTIES OUTPUT_NAME weft INSTALL_RPATH "$ORIGIN/../lib")
 target_compile_options(weft_tool PRIVATE -O1)
 target_link_libraries(weft_tool PRIVATE weft_command_line weft weft_format
                       nlohmann_json::nlohmann_json)
 install(TARGETS weft_tool RUNTIME DESTINATION bin)
+target_link_libraries(weft_tool PRIVATE weft_soft_fabric PkgConfig::hwloc)
+add_dependencies(weft_tool weft-softhca)
