@@ -38,7 +38,7 @@ function(weft_add_roce_test name)
   set_tests_properties(${name} PROPERTIES LABELS roce TIMEOUT 1000 PROCESSORS 2)
 endfunction()
 
-foreach(layer base verbs topo cm lane peer msg bcast)
+foreach(layer base verbs registration topo cm lane peer msg bcast)
   add_subdirectory(unit/${layer})
 endforeach()
 foreach(suite softhca ofi tools mpi faults roce fuzz lint install bench)

@@ -5,6 +5,8 @@ weft_core_layer(verbs
   objects.cpp
   port.cpp
   queue_pair.cpp
+  registration_cache.cpp
   transition.cpp
+  unmap_monitor.cpp
   xrc_domain.cpp
 )
