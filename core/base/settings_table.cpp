@@ -27,8 +27,9 @@ std::vector<Setting> make_settings_table() {
   return {
       {"LANES", field(&Settings::lanes, "a list of shm, ud, rc and xrc", parse_lanes, format_lanes),
        "The lanes that may carry messages"},
-      {"DEVICE", text_field(&Settings::device, "a device or port, such as mlx5_0 or mlx5_0:1"),
-       "The port to use; unset, the nearest active one"},
+      {"DEVICE",
+       text_field(&Settings::device, "devices or ports, such as mlx5_0 or mlx5_0:1,mlx5_2:1"),
+       "The ports to choose the nearest from; unset, all"},
       {"NODE_ID", text_field(&Settings::node_id, "any text"),
        "Processes with equal values share memory; unset, the boot id and network namespace"},
       {"STATS", text_field(&Settings::stats, "a folder"),

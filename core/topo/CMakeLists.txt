@@ -1,0 +1,6 @@
+weft_core_layer(topo
+  choice.cpp
+  host_ports.cpp
+  machine.cpp
+  ranking.cpp
+)
