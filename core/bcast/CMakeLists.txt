@@ -1,5 +1,6 @@
 weft_core_layer(bcast
   agreement.cpp
+  datagram.cpp
   member.cpp
   packet.cpp
   recovery.cpp

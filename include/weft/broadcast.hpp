@@ -5,7 +5,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "weft/address.hpp"
@@ -116,10 +115,6 @@ class WEFT_API Broadcaster {
 
 /// Equal for the processes that a group serves through one leader.
 WEFT_API std::uint64_t broadcast_node(const Settings& settings);
-
-/// Says once per job and node that broadcasts do without multicast, and counts it. Groups do
-/// this for themselves; it is for a caller that gives up before it has a group.
-WEFT_API void report_broadcast_fallback(std::string_view cause);
 
 struct ExchangeOptions {
   Endpoint* endpoint = nullptr;

@@ -20,6 +20,9 @@ namespace weft {
 /// Bytes of a port's MTU that Weft's own header takes from each datagram.
 inline constexpr std::size_t datagram_header_size = 20;
 
+/// 239.192.0.0, in host byte order. On RoCE all of Weft's groups lie in this /14.
+inline constexpr std::uint32_t first_group_address = 0xEFC00000;
+
 struct DatagramOptions {
   const Settings* settings = nullptr;  ///< They choose the port. By default, process_settings().
   std::uint32_t receive_depth = 128;   ///< Datagrams that can wait for poll(); more are lost.
@@ -60,10 +63,9 @@ class WEFT_API DatagramEndpoint {
   /// An AddressTable accepts it, but only another DatagramEndpoint can reach it.
   const Address& address() const noexcept;
 
-  /// The largest payload: the port's MTU less datagram_header_size. A peer or a group may have
+  /// The largest payload: the port's MTU less datagram_header_size. A peer may have
   /// a smaller MTU.
   std::size_t max_size() const noexcept;
-  std::size_t max_size(MulticastGroup group) const noexcept;
 
   /// Status::ok means that the datagram is on its way; there is no completion. Otherwise
   /// Status::again, too_large, invalid_argument, unreachable or device_error.
@@ -71,8 +73,9 @@ class WEFT_API DatagramEndpoint {
   /// Members receive their own datagrams too.
   Status send(MulticastGroup group, const OutgoingDatagram& datagram) noexcept;
 
-  /// Joins the group that the IPv4 multicast address names. It waits for the subnet's answer,
-  /// a few seconds at most, but never for another member.
+  /// Joins the group that the IPv4 multicast address names; an address outside Weft's range is
+  /// mapped into it. Waits for the subnet's answer, ten seconds at most, but never for another
+  /// member. The queue pair takes the group's qkey, for unicast too.
   Result<MulticastGroup> join(in_addr group_address);
   Result<> leave(MulticastGroup group);
 
