@@ -1,0 +1,190 @@
+#include "plugin/ofi/completion_queue.hpp"
+
+#include <algorithm>
+
+#include "plugin/ofi/endpoint.hpp"
+
+namespace weft::ofi {
+namespace {
+
+/// Indexed by Operation.
+constexpr std::array<std::uint32_t, operation_count + 1> operation_flags = {
+    FI_MSG | FI_SEND,         FI_TAGGED | FI_SEND,     FI_RMA | FI_READ, FI_RMA | FI_WRITE,
+    FI_ATOMIC | FI_WRITE,     FI_ATOMIC | FI_READ,     FI_MSG | FI_RECV, FI_TAGGED | FI_RECV,
+    FI_RMA | FI_REMOTE_WRITE, FI_RMA | FI_REMOTE_READ, FI_COLLECTIVE};
+
+/// Each format is the one before with more fields.
+template <typename Entry>
+void fill_entry(Entry& entry, const Completion& completion) {
+  entry.op_context = completion.context;
+  if constexpr (requires { entry.flags; }) {
+    entry.flags = operation_flags[static_cast<std::size_t>(completion.operation)] |
+                  FI_REMOTE_CQ_DATA * completion.has_data | FI_MULTI_RECV * completion.released;
+    entry.len = completion.length;
+  }
+  if constexpr (requires { entry.data; }) {
+    entry.buf = completion.buffer;
+    entry.data = completion.data;
+  }
+  if constexpr (requires { entry.tag; }) entry.tag = completion.tag;
+}
+
+}  // namespace
+
+template <typename Entry>
+fi_ops_cq* CompletionQueue::operations_for() {
+  static fi_ops_cq operations{.size = sizeof operations,
+                              .read = read<Entry>,
+                              .readfrom = call<&CompletionQueue::read_from<Entry>>,
+                              .readerr = call<&CompletionQueue::read_error>,
+                              .sread = call<&CompletionQueue::read_waiting<Entry>>,
+                              .sreadfrom = call<&CompletionQueue::read_waiting_from<Entry>>,
+                              .signal = call<&CompletionQueue::signal>,
+                              .strerror = call<&CompletionQueue::explain>};
+  return &operations;
+}
+
+CompletionQueue::CompletionQueue(Domain& domain, fi_cq_format format, void* context)
+    : fid_cq{identity<CompletionQueue>(FI_CLASS_CQ, context)}, domain_(domain) {
+  const std::array by_format = {operations_for<fi_cq_entry>, operations_for<fi_cq_msg_entry>,
+                                operations_for<fi_cq_data_entry>,
+                                operations_for<fi_cq_tagged_entry>};
+  ops = by_format.at(format - FI_CQ_FORMAT_CONTEXT)();
+}
+
+void CompletionQueue::attach(Endpoint& endpoint, Queues queues) {
+  Waitable::attach(endpoint, queues);
+  choose_path();
+}
+
+void CompletionQueue::detach(Endpoint& endpoint) {
+  Waitable::detach(endpoint);
+  choose_path();
+}
+
+void CompletionQueue::choose_path() {
+  if (domain_->is_thread_safe()) return;
+  direct_ = nullptr;
+  if (sources().size() != 1 || !backlog_.empty()) return;
+  direct_ = sources().front().endpoint->direct_core();
+  direct_queues_ = sources().front().queues;
+}
+
+bool CompletionQueue::is_ready() {
+  const std::lock_guard lock(mutex_);
+  return !backlog_.empty();
+}
+
+void CompletionQueue::add(const Completion& completion, fi_addr_t source, std::string cause) {
+  const std::lock_guard lock(mutex_);
+  backlog_.push_back({completion, source, std::move(cause)});
+  choose_path();
+  wake();
+}
+
+template <typename Entry>
+ssize_t CompletionQueue::read(fid_cq* handle, void* entries, std::size_t capacity) noexcept {
+  auto& queue = object_of<CompletionQueue>(handle);
+  if (queue.direct_ == nullptr) [[unlikely]] {
+    return handle->ops->readfrom(handle, entries, capacity, nullptr);
+  }
+  const std::size_t count = queue.direct_->poll(
+      {queue.batch_.data(), std::min(capacity, queue.batch_.size())}, queue.direct_queues_);
+  return count == 0 ? -FI_EAGAIN : queue.deliver_batch(static_cast<Entry*>(entries), count);
+}
+
+template <typename Entry>
+inline ssize_t CompletionQueue::deliver_batch(Entry* entries, std::size_t count) noexcept {
+  for (std::size_t index = 0; index != count; ++index) {
+    if (batch_[index].status != Status::ok) [[unlikely]] {
+      return set_aside(index, count);
+    }
+    fill_entry(entries[index], batch_[index]);
+  }
+  return static_cast<ssize_t>(count);
+}
+
+ssize_t CompletionQueue::set_aside(std::size_t delivered, std::size_t count) noexcept try {
+  Endpoint& endpoint = *sources().front().endpoint;
+  for (std::size_t index = delivered; index != count; ++index) endpoint.deliver(batch_[index]);
+  return delivered != 0 ? static_cast<ssize_t>(delivered) : -FI_EAVAIL;
+} catch (...) {
+  return report_exception();
+}
+
+template <typename Entry>
+ssize_t CompletionQueue::take(void* entries, std::size_t capacity, fi_addr_t* senders) {
+  const std::lock_guard lock(mutex_);
+  if (backlog_.empty()) return -FI_EAGAIN;
+  if (backlog_.front().completion.status != Status::ok) return -FI_EAVAIL;
+  std::size_t count = 0;
+  for (; count != capacity && !backlog_.empty(); ++count, backlog_.pop_front()) {
+    const Waiting& next = backlog_.front();
+    if (next.completion.status != Status::ok) break;
+    fill_entry(static_cast<Entry*>(entries)[count], next.completion);
+    if (senders != nullptr) senders[count] = next.source;
+  }
+  choose_path();
+  return static_cast<ssize_t>(count);
+}
+
+template <typename Entry>
+ssize_t CompletionQueue::read_from(void* entries, std::size_t capacity, fi_addr_t* senders) {
+  progress();
+  return take<Entry>(entries, capacity, senders);
+}
+
+template <typename Entry>
+ssize_t CompletionQueue::read_waiting(void* entries, std::size_t capacity, const void* condition,
+                                      int timeout) {
+  return read_waiting_from<Entry>(entries, capacity, nullptr, condition, timeout);
+}
+
+// The condition is only a hint of how many entries the caller would like.
+template <typename Entry>
+ssize_t CompletionQueue::read_waiting_from(void* entries, std::size_t capacity, fi_addr_t* senders,
+                                           const void*, int timeout) {
+  if (!can_sleep()) return -FI_EINVAL;
+  const std::uint64_t heard = signals_heard_;
+  ssize_t result = -FI_EAGAIN;
+  wait_until(timeout, [&] {
+    result = take<Entry>(entries, capacity, senders);
+    if (result != -FI_EAGAIN) return true;
+    const std::uint64_t given = signals_;
+    if (given != heard) signals_heard_ = given;
+    return given != heard;
+  });
+  return result;
+}
+
+// `err_data` is neither read nor written: MPICH passes the entry uninitialised.
+ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t) {
+  const std::lock_guard lock(mutex_);
+  const auto failed = std::ranges::find_if(
+      backlog_, [](const Waiting& each) { return each.completion.status != Status::ok; });
+  if (failed == backlog_.end()) return -FI_EAGAIN;
+  const Status status = failed->completion.status;
+  fill_entry(*entry, failed->completion);
+  entry->olen = failed->completion.overflow;
+  entry->err = status == Status::not_found ? FI_ENOMSG : error_code(status);
+  entry->prov_errno = static_cast<int>(status);
+  entry->err_data_size = 0;
+  last_error_ = {status, std::move(failed->cause)};
+  backlog_.erase(failed);
+  choose_path();
+  return 1;
+}
+
+int CompletionQueue::signal() {
+  if (!can_sleep()) return -FI_EINVAL;
+  ++signals_;
+  ring();
+  return 0;
+}
+
+const char* CompletionQueue::explain(int status, const void*, char* buffer, std::size_t size) {
+  const std::lock_guard lock(mutex_);
+  return explain_error(last_error_, status, buffer, size);
+}
+
+}  // namespace weft::ofi

@@ -1,0 +1,86 @@
+// Registering only tells the core what peers may touch. It pins memory itself when it needs to, so
+// descriptors are never looked at.
+#include <optional>
+
+#include "plugin/ofi/domain.hpp"
+
+namespace weft::ofi {
+namespace {
+
+class MemoryRegion : public fid_mr {
+ public:
+  using Handle = fid_mr;
+
+  explicit MemoryRegion(const fi_mr_attr& attributes)
+      : fid_mr{identity<MemoryRegion>(FI_CLASS_MR, attributes.context), this,
+               attributes.requested_key} {}
+  MemoryRegion(const MemoryRegion&) = delete;
+  MemoryRegion& operator=(const MemoryRegion&) = delete;
+  ~MemoryRegion() {
+    if (table_) static_cast<void>(table_->withdraw(key));
+  }
+
+  int expose(const std::shared_ptr<RegionTable>& table, const RegionOptions& options) {
+    const Result<RegionKey> exposed = table->expose(options);
+    if (!exposed) {
+      return exposed.error().status == Status::in_use ? -FI_ENOKEY : report(exposed.error());
+    }
+    key = *exposed;
+    table_ = table;
+    return 0;
+  }
+
+  /// A region is open to all of the domain's endpoints, and enabled, from the start.
+  int bind(struct fid* object, std::uint64_t) {
+    return object->fclass == FI_CLASS_EP ? 0 : -FI_ENOSYS;
+  }
+  int control(int command, void*) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
+
+ private:
+  std::shared_ptr<RegionTable> table_;
+};
+
+RegionOptions region_options(const fi_mr_attr& attributes, int mode) {
+  const iovec memory = attributes.iov_count != 0 ? *attributes.mr_iov : iovec{};
+  RegionOptions options{.start = memory.iov_base,
+                        .size = memory.iov_len,
+                        .remote_read = (attributes.access & FI_REMOTE_READ) != 0,
+                        .remote_write = (attributes.access & FI_REMOTE_WRITE) != 0};
+  if ((mode & FI_MR_VIRT_ADDR) == 0) options.remote_base = attributes.offset;
+  if ((mode & FI_MR_PROV_KEY) == 0) options.key = attributes.requested_key;
+  return options;
+}
+
+}  // namespace
+
+int Domain::register_buffer(const void* buffer, std::size_t size, std::uint64_t access,
+                            std::uint64_t offset, std::uint64_t key, std::uint64_t flags,
+                            fid_mr** region, void* context) {
+  const iovec segment{const_cast<void*>(buffer), size};
+  return register_segments(&segment, 1, access, offset, key, flags, region, context);
+}
+
+int Domain::register_segments(const iovec* segments, std::size_t count, std::uint64_t access,
+                              std::uint64_t offset, std::uint64_t key, std::uint64_t flags,
+                              fid_mr** region, void* context) {
+  const fi_mr_attr attributes{segments, count, access, offset, key, context};
+  return register_region(&attributes, flags, region);
+}
+
+// Without FI_HMEM, libfabric says that `iface` is ignored, and older callers have no such field.
+int Domain::register_region(const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** region) {
+  if (attributes == nullptr || attributes->iov_count > 1) return -FI_EINVAL;
+  if ((flags & ~FI_RMA_EVENT) != 0) return -FI_EBADFLAGS;
+  auto registered = std::make_unique<MemoryRegion>(*attributes);
+  const RegionOptions options = region_options(*attributes, region_mode_);
+  // The key asked for a region that only its owner uses need not be unique.
+  if (options.remote_read || options.remote_write || !options.key) {
+    if (const int code = registered->expose(regions_, options)) return code;
+  }
+  if (reports_registrations_) {
+    events_->announce(FI_MR_COMPLETE, {&registered->fid, attributes->context});
+  }
+  return hand_over(std::move(registered), region);
+}
+
+}  // namespace weft::ofi
