@@ -1,3 +1,17 @@
+foreach(mpi IN LISTS WEFT_MPIS)
+  add_executable(mpi_bench-${mpi} main.cpp measure.cpp)
+  target_link_libraries(mpi_bench-${mpi} PRIVATE mpi_payload-${mpi})
+endforeach()
+
+# The first MPI is the one that `mpirun` starts, unless WEFT_MPI_PREFIXES names another.
+if(WEFT_MPIS)
+  list(GET WEFT_MPIS 0 default_mpi)
+  add_executable(mpi_demo demo.cpp measure.cpp)
+  target_link_libraries(mpi_demo PRIVATE mpi_payload-${default_mpi})
+endif()
+
+add_test(NAME bench_tables_hold_medians_and_ratios COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/table_test)
+set_tests_properties(bench_tables_hold_medians_and_ratios PROPERTIES LABELS "tools;quick")
 
 add_executable(fabric_latency fabric_latency.cpp)
 target_link_libraries(fabric_latency PRIVATE PkgConfig::fabric)

@@ -1,0 +1,60 @@
+foreach(mpi IN LISTS WEFT_MPIS)
+  add_library(mpi_payload-${mpi} STATIC payload.cpp)
+  target_include_directories(mpi_payload-${mpi} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(mpi_payload-${mpi} PUBLIC Mpi::${mpi})
+
+  add_executable(mpi_cases-${mpi} atomics.cpp collectives.cpp datatypes.cpp main.cpp matching.cpp
+                 messages.cpp runtime_faults.cpp threads.cpp windows.cpp)
+  set_target_properties(mpi_cases-${mpi} PROPERTIES UNITY_BUILD ON)
+  target_compile_options(mpi_cases-${mpi} PRIVATE -O0)
+  target_link_libraries(mpi_cases-${mpi} PRIVATE mpi_payload-${mpi} Threads::Threads)
+endforeach()
+
+set(launchers "")
+foreach(mpi IN LISTS WEFT_MPIS)
+  string(APPEND launchers "${mpi} ${WEFT_MPI_${mpi}_LAUNCHER}\n")
+endforeach()
+file(WRITE ${PROJECT_BINARY_DIR}/tests/launchers "${launchers}")
+
+# Registers the function TEST of SCRIPT, with any further arguments, under one MPI.
+function(weft_add_mpi_test mpi script test)
+  string(JOIN "_" name ${mpi} ${test} ${ARGN})
+  add_test(NAME ${name}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${PROJECT_BINARY_DIR} ${mpi} ${test} ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS "${WEFT_MPI_${mpi}_LABELS}" TIMEOUT 900
+                       SKIP_RETURN_CODE 77 PROCESSORS 2)
+endfunction()
+
+foreach(mpi IN LISTS WEFT_MPIS)
+  weft_add_mpi_test(${mpi} wrapper weft_run_sets_up_the_launcher)
+  set(routes mtl btl)
+  if(mpi STREQUAL "mpich")
+    set(routes ch4)
+  endif()
+  foreach(route IN LISTS routes)
+    set(lanes shm ud rc xrc mixed lossy)
+    if(mpi STREQUAL "openmpi5" AND route STREQUAL "btl")
+      set(lanes mixed)
+    endif()
+    foreach(lane IN LISTS lanes)
+      weft_add_mpi_test(${mpi} on_fabric every_case_passes ${route} ${lane})
+    endforeach()
+  endforeach()
+endforeach()
+
+if("openmpi4" IN_LIST WEFT_MPIS)
+  weft_add_mpi_test(openmpi4 wrapper weft_run_keeps_its_promises)
+  foreach(test
+      xrc_needs_a_qp_per_node_where_rc_needs_one_per_rank
+      a_job_stays_within_its_connection_cap
+      the_large_job_settings_carry_128_ranks
+      an_idle_process_pins_at_most_2_mib_at_any_job_size
+      hpcc_verifies
+      netpipe_finds_no_corruption)
+    weft_add_mpi_test(openmpi4 on_fabric ${test})
+  endforeach()
+  set_property(TEST openmpi4_every_case_passes_btl_mixed APPEND PROPERTY LABELS quick)
+
+  weft_add_roce_test(openmpi4_jobs_pass_on_soft_roce --guests 3
+                     ${CMAKE_CURRENT_SOURCE_DIR}/in_guests ${PROJECT_BINARY_DIR} openmpi4 every_test)
+endif()

@@ -7,6 +7,13 @@ target_link_libraries(weft_command_line PRIVATE CLI11::CLI11)
 
 add_executable(weft_tool
   main.cpp
+  run/child.cpp
+  run/commands.cpp
+  run/launch.cpp
+  run/runtime.cpp
+  run/setup.cpp
+  run/summary.cpp
+  run/variables.cpp
   soft.cpp
   soft_control.cpp
   soft_counters.cpp

@@ -1,0 +1,73 @@
+# How each transport is selected, and how one job's figures are recorded. Part of tests/bench/run.
+# shellcheck shell=bash disable=SC2154
+
+# Sets `command` to the launcher, and its options, that runs CONTENDER under $mpi.
+select_contender() {
+  local launcher=${launchers[$mpi]}
+  local ucx=("$launcher" --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any
+    -x UCX_UD_VERBS_ETH_DGID_CHECK=n)
+  local ofi=("$launcher" --mca pml cm --mca mtl ofi --mca btl self --mca mtl_ofi_provider_include)
+  local weft=("$build/bin/weft" run --quiet --mpi "$mpi")
+  # Real devices get UCX's accelerated transports.
+  local verbs=_verbs
+  [[ $hosts && $place == hca ]] && verbs=''
+  case $mpi/$1 in
+    mpich/weft) command=("${weft[@]}" "$launcher") ;;
+    mpich/shm) command=("$launcher" -genv MPIR_CVAR_CH4_NETMOD ucx) ;;
+    mpich/ucx) command=("$launcher" -genv MPIR_CVAR_CH4_NETMOD ucx -genv MPIR_CVAR_NOLOCAL 1) ;;
+    */weft) command=("${weft[@]}" --route mtl "$launcher") ;;
+    */weft-btl) command=("${weft[@]}" --route btl "$launcher") ;;
+    */weft-ud) command=("${weft[@]}" --route mtl "$launcher" -x FI_WEFT_LANES=ud) ;;
+    */weft-hca) command=("${weft[@]}" --route mtl "$launcher" -x 'FI_WEFT_LANES=ud,rc') ;;
+    */vader | */sm) command=("$launcher" --mca pml ob1 --mca btl "self,$1") ;;
+    */openib) command=("$launcher" --mca pml ob1 --mca btl 'self,openib' --mca btl_openib_allow_ib 1) ;;
+    */ucx) command=("${ucx[@]}" -x 'UCX_TLS=sm,self') ;;
+    */ucx-rc) command=("${ucx[@]}" -x "UCX_TLS=rc$verbs,ud$verbs,self") ;;
+    */ucx-ud) command=("${ucx[@]}" -x "UCX_TLS=ud$verbs,self") ;;
+    */rxm) command=("${ofi[@]}" 'verbs;ofi_rxm' -x 'FI_PROVIDER=verbs;ofi_rxm' -x FI_UNIVERSE_SIZE=8) ;;
+    */rxd) command=("${ofi[@]}" 'verbs;ofi_rxd' -x 'FI_PROVIDER=verbs;ofi_rxd') ;;
+  esac
+  [[ $1 == rxd && $place == guest ]] && command+=(-x FI_VERBS_GID_IDX=1)
+  return 0
+}
+
+# Puts $ranks ranks on $place: this node, a guest, or a node each of the software or real fabric.
+place_ranks() {
+  command+=(-np "$ranks")
+  if [[ $place == hca && $hosts ]]; then
+    command+=(--host "$hosts" --map-by node)
+  elif [[ $place == hca || $place == soft ]]; then
+    command=("$build/bin/weft" soft --nodes "$ranks" --counters "$output/counters.json"
+      "${command[@]}")
+  fi
+  if [[ $place != guest ]] && ((ranks == 2)); then
+    command+=(--bind-to core)
+  fi
+}
+
+# run_job CONTENDER FIGURE...: prints the job's lines as `figure CONTENDER NAME N VALUE`.
+run_job() {
+  local contender=$1 command
+  shift
+  select_contender "$contender"
+  place_ranks
+  command+=("$build/tests/bin/mpi_bench-$mpi" "seconds:$seconds" "$@")
+  echo "${command[*]}" >>"$log"
+  timeout --kill-after 10 "$patience" "${command[@]}" </dev/null 2>>"$log" |
+    sed -un "s/^figure /&$contender /p" || echo "failed $contender $log"
+}
+
+# compare 'CONTENDER...' FIGURE...: takes the contenders in turn, so that noise hits all alike.
+compare() {
+  local contenders=$1 contender repeat
+  shift
+  if [[ -z ${launchers[$mpi]:-} ]]; then
+    echo "note Skipped, since $mpi is not installed; see tests/mpi/runtimes."
+    return
+  fi
+  for ((repeat = 0; repeat < repeats; repeat++)); do
+    for contender in $contenders; do
+      grep -q "^failed $contender " "$figures" || run_job "$contender" "$@"
+    done
+  done
+}

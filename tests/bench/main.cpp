@@ -1,0 +1,109 @@
+// The MPI benchmark that tests/bench/run drives:
+//
+//   mpi_bench-<mpi> [seconds:S] FIGURE[:N]...
+//
+// It prints one line for each figure: `figure NAME N VALUE`.
+
+#include <mpi.h>
+
+#include <cstdio>
+#include <cstring>
+#include <string>
+
+#include "tests/bench/measure.hpp"
+#include "tests/mpi/payload.hpp"
+
+namespace weft::bench {
+namespace {
+
+int world_size() {
+  int size = 0;
+  MPI_Comm_size(MPI_COMM_WORLD, &size);
+  return size;
+}
+
+int world_rank() {
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  return rank;
+}
+
+// Seconds for `rounds` checked exchanges with every other rank, of the sizes in turn.
+double exchange_with_all(std::size_t rounds, std::size_t odd_size) {
+  const int size = world_size();
+  const int rank = world_rank();
+  const double start = MPI_Wtime();
+  for (std::size_t round = 0; round < rounds; ++round) {
+    for (int step = 1; step < size; ++step) {
+      mpi_test::exchange(round % 2 == 0 ? 8 : odd_size, (rank + step) % size,
+                         (rank + size - step) % size, round);
+    }
+  }
+  return MPI_Wtime() - start;
+}
+
+// Checked exchanges a second, of 8 B and 64 KiB in turn, for at least `seconds`.
+double exchange_rate(double seconds) {
+  const double start = MPI_Wtime();
+  double elapsed = 0;
+  double exchanges = 0;
+  for (; elapsed < seconds; exchanges += 2) {
+    exchange_with_all(2, 64 << 10);
+    elapsed = MPI_Wtime() - start;
+    MPI_Allreduce(MPI_IN_PLACE, &elapsed, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  }
+  return exchanges / elapsed;
+}
+
+// The ranks' mean proportional set size in MiB, which counts shared pages once in all.
+double resident_mebibytes() {
+  double kibibytes = 0;
+  std::FILE* file = std::fopen("/proc/self/smaps_rollup", "r");
+  mpi_test::expect(file != nullptr, "/proc/self/smaps_rollup is readable");
+  for (char line[256]; std::fgets(line, sizeof line, file) != nullptr;) {
+    if (std::strncmp(line, "Pss:", 4) == 0) kibibytes = std::stod(line + 4);
+  }
+  std::fclose(file);
+  MPI_Allreduce(MPI_IN_PLACE, &kibibytes, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+  return kibibytes / 1024 / world_size();
+}
+
+double measure(const std::string& figure, std::size_t number, double seconds) {
+  const Pair pair(seconds);
+  if (figure == "latency") return pair.latency(number);
+  if (figure == "rate") return pair.rate(number) / 1e6;
+  if (figure == "bandwidth") return pair.bandwidth(number) / 1e6;
+  if (figure == "posted") return pair.latency_behind_posted(number);
+  if (figure == "unexpected") return pair.latency_behind_unexpected(number);
+  if (figure == "idle") return pair.latency_among_idle_peers();
+  if (figure == "all-to-all") return exchange_with_all(number, 1024);
+  if (figure == "exchanges") return exchange_rate(seconds);
+  mpi_test::expect(figure == "resident", "every argument names a figure");
+  return resident_mebibytes();
+}
+
+void run_figures(int argc, char** argv) {
+  double seconds = 0.2;
+  for (int i = 1; i < argc; ++i) {
+    const std::string word = argv[i];
+    const std::string figure = word.substr(0, word.find(':'));
+    const std::string number = figure == word ? "0" : word.substr(figure.size() + 1);
+    if (figure == "seconds") {
+      seconds = std::stod(number);
+      continue;
+    }
+    const double value = measure(figure, std::stoull(number), seconds);
+    if (world_rank() == 0) std::printf("figure %s %s %g\n", figure.c_str(), number.c_str(), value);
+    std::fflush(stdout);
+    if (world_size() > 2) rest_until_all_arrive();
+  }
+}
+
+}  // namespace
+}  // namespace weft::bench
+
+int main(int argc, char** argv) {
+  MPI_Init(&argc, &argv);
+  weft::bench::run_figures(argc, argv);
+  MPI_Finalize();
+}

@@ -1,0 +1,166 @@
+# What each section measures. Part of tests/bench/run.
+#
+# A section appends lines to $figures, which table.awk reads: `title TEXT`, `note TEXT`,
+# `target NAME N RATIO`, `figure CONTENDER NAME N VALUE` and `failed CONTENDER LOG`.
+# shellcheck shell=bash disable=SC2034,SC2129,SC2154
+
+mpi=openmpi4 place=node ranks=2 patience=120
+headline=(latency:8 rate:8 bandwidth:65536 bandwidth:1048576)
+
+fabric_name() {
+  echo "${hosts:-Software HCA}"
+}
+
+# targets LATENCY RATE BANDWIDTH: the ratios to the best peer that Weft aims for.
+targets() {
+  printf 'target %s\n' "latency 8 $1" "rate 8 $2" "bandwidth 65536 $3" "bandwidth 1048576 $3"
+}
+
+fewer_repeats() {
+  echo $((repeats < $1 ? repeats : $1))
+}
+
+# Runs this section again in guests, with the runner's options.
+enter_guests() {
+  "$here/../roce/run" --shared "$output" "$@" "$here/run" --in-guest --build "$build" \
+    --output "$output" --repeats "$(fewer_repeats 3)" --seconds "$seconds" "$section" \
+    >>"$log" 2>&1 || echo "failed weft-guests $log" >>"$figures"
+}
+
+section_node() {
+  echo "title One node, Open MPI 4"
+  targets 0.85 1.25 1.2
+  compare 'weft vader ucx' "${headline[@]}"
+} >>"$figures"
+
+section_hca() {
+  echo "title $(fabric_name), default lanes, Open MPI 4"
+  targets 0.85 1.3 1.0
+  place=hca compare 'weft ucx-rc openib' "${headline[@]}"
+} >>"$figures"
+
+section_ud() {
+  echo "title $(fabric_name), ud only, Open MPI 4"
+  targets 0.9 1.2 1.2
+  place=hca compare 'weft-ud ucx-ud rxd' "${headline[@]}"
+} >>"$figures"
+
+section_roce() {
+  [[ $in_guest ]] || { enter_guests && return; }
+  echo "title Soft-RoCE guest, Open MPI 4"
+  targets 1.0 1.0 1.0
+  place=guest compare 'weft-hca ucx-rc rxm' "${headline[@]}"
+} >>"$figures"
+
+section_openmpi5() {
+  echo "title One node, Open MPI 5"
+  targets 1.0 1.0 1.0
+  mpi=openmpi5 compare 'weft sm ucx' "${headline[@]}"
+} >>"$figures"
+
+section_mpich() {
+  echo "title One node, MPICH"
+  mpi=mpich compare 'weft shm ucx' "${headline[@]}"
+} >>"$figures"
+
+section_btl() {
+  echo "title One node, Open MPI 4, btl route"
+  compare 'weft-btl vader ucx' "${headline[@]}"
+} >>"$figures"
+
+section_btl_hca() {
+  echo "title $(fabric_name), Open MPI 4, btl route"
+  place=hca compare 'weft-btl ucx-rc openib' "${headline[@]}"
+} >>"$figures"
+
+sweep() {
+  local size latencies=() bandwidths=()
+  for ((size = 1; size <= 64 << 20; size *= 2)); do
+    latencies+=("latency:$size") bandwidths+=("bandwidth:$size")
+    echo "target latency $size 1.15"
+  done
+  repeats=$(fewer_repeats 3) seconds=$(awk "BEGIN { print $seconds / 6 }") \
+    compare "$1" "${latencies[@]}" "${bandwidths[@]}"
+}
+
+section_sweep() {
+  echo "title One node, Open MPI 4"
+  sweep 'weft vader ucx'
+} >>"$figures"
+
+section_sweep_hca() {
+  echo "title $(fabric_name), Open MPI 4"
+  place=hca sweep 'weft ucx-rc openib'
+} >>"$figures"
+
+section_matching() {
+  echo "title Matching on one node, Open MPI 4"
+  repeats=$(fewer_repeats 3) seconds=$(awk "BEGIN { print $seconds / 3 }") \
+    compare 'weft vader ucx' {posted,unexpected}:{10,1000,100000}
+} >>"$figures"
+
+section_idle() {
+  local idle
+  echo "title Latency among idle peers on one node, Open MPI 4"
+  # Open MPI would yield in every poll, since there are more ranks than cores.
+  for idle in 0 30 126; do
+    OMPI_MCA_mpi_yield_when_idle=0 repeats=$(fewer_repeats 3) ranks=$((idle + 2)) \
+      compare 'weft vader' "idle:$idle"
+  done
+} >>"$figures"
+
+# footprint_of CONTENDER STATE FIGURE...: one job's use of the fabric, for each process.
+footprint_of() {
+  local contender=$1 state=$2 start=$EPOCHREALTIME lines
+  shift 2
+  lines=$(run_job "$contender" "$@" resident)
+  grep '^failed' <<<"$lines" && return
+  awk -v state="$state" -v ranks="$ranks" \
+    '$3 == "resident" { print $1, $2, "resident-" state, ranks, $5 }' <<<"$lines"
+  [[ $state == idle ]] &&
+    echo "figure $contender start-up $ranks $(awk "BEGIN { print $EPOCHREALTIME - $start }")"
+  jq -r --arg who "figure $contender" --arg state "$state" --argjson ranks "$ranks" '
+    "\($who) qps-\($state) \($ranks) \((.qps_peak | add) / $ranks)",
+    "\($who) pinned-\($state) \($ranks) \(.registered_bytes_peak / $ranks / 1048576)"' \
+    "$output/counters.json"
+}
+
+section_footprint() {
+  local place=soft patience=300 ranks contender
+  echo "title Footprint of a process on the software HCA, one rank a node, Open MPI 4"
+  echo "note Busy is after 20 rounds of all-to-all. Start-up is an idle job's whole time."
+  for ranks in 8 32 64; do
+    printf 'target %s 0.25\n' "pinned-idle $ranks" "pinned-busy $ranks"
+    for contender in weft ucx-rc openib; do
+      footprint_of "$contender" idle
+      footprint_of "$contender" busy all-to-all:20
+    done
+  done
+} >>"$figures"
+
+# Passes a job's lines on. The first, of a warm-up, starts 3 s of total loss instead.
+interrupt_wire() {
+  local line
+  read -r line || return 0
+  [[ $line == failed* ]] && echo "$line" && return
+  guest loss 1 && sleep 3 && guest loss 0
+  cat
+}
+
+section_loss() {
+  [[ $in_guest ]] || { enter_guests --guests 2 && return; }
+  local place=guest patience=60 seconds=3 percent contender
+  echo "title Two Soft-RoCE guests under loss, Open MPI 4"
+  echo "note Checked exchanges of 8 B and 64 KiB in turn. A job that takes $patience s has failed."
+  for percent in 1 10; do
+    echo "target exchanges $percent 1.0"
+    guest loss "$percent%"
+    for contender in weft rxm rxd; do run_job "$contender" "exchanges:$percent"; done
+  done
+  guest loss 0
+  echo "target outage 3 1.0"
+  for contender in weft rxm rxd; do
+    run_job "$contender" seconds:0.5 exchanges seconds:8 exchanges | interrupt_wire |
+      sed 's/ exchanges 0 / outage 3 /'
+  done
+} >>"$figures"

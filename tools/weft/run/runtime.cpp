@@ -1,0 +1,90 @@
+#include "tools/weft/run/runtime.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "tools/weft/run/child.hpp"
+
+namespace weft::tool {
+namespace {
+
+Result<Mpi> mpi_in_version_text(const std::string& launcher, const std::string& text) {
+  if (text.find("HYDRA") != std::string::npos) return Mpi::mpich;
+  for (const std::string_view product : {"(Open MPI) ", "(OpenRTE) "}) {
+    const std::size_t at = text.find(product);
+    if (at == std::string::npos) continue;
+    const long major = std::strtol(text.c_str() + at + product.size(), nullptr, 10);
+    if (major >= 4) return major == 4 ? Mpi::openmpi4 : Mpi::openmpi5;
+  }
+  return tl::unexpected(Error{
+      Status::unsupported,
+      fmt::format("'{}' is not the launcher of Open MPI 4 or 5 or of MPICH: its --version gives "
+                  "'{}'. Start the job with mpirun, mpiexec or srun; if this wraps one of them, "
+                  "name the MPI with --mpi",
+                  launcher, text.substr(0, std::min<std::size_t>(text.find('\n'), 80)))});
+}
+
+Variables as_parameters(const Variables& parameters) {
+  Variables variables;
+  for (const auto& [name, value] : parameters) variables["OMPI_MCA_" + name] = value;
+  return variables;
+}
+
+Variables open_mpi_selection(Mpi mpi, Route route) {
+  // Windows use the btl on either route. osc/sm serves MPI_Win_allocate_shared.
+  Variables parameters = {{"btl", "self,ofi"},
+                          {"osc", "rdma,sm"},
+                          {"coll_hcoll_enable", "0"},
+                          {"coll_ucc_enable", "0"}};
+  if (route == Route::mtl) {
+    parameters.insert({{"pml", "cm"}, {"mtl", "ofi"}});
+  } else {
+    parameters.insert({{"pml", "ob1"}, {"btl_ofi_mode", "2"}});
+  }
+  if (mpi == Mpi::openmpi5) {
+    parameters["opal_common_ofi_provider_include"] = "weft";
+  } else {
+    parameters.insert({{"btl_ofi_provider_include", "weft"}, {"osc_rdma_btls", "ofi"}});
+    if (route == Route::mtl) parameters["mtl_ofi_provider_include"] = "weft";
+  }
+  return as_parameters(parameters);
+}
+
+}  // namespace
+
+Words mpi_names() { return {"openmpi4", "openmpi5", "mpich"}; }
+
+std::string name_of(Mpi mpi) { return mpi_names().at(static_cast<std::size_t>(mpi)); }
+
+bool is_srun(const std::string& launcher) {
+  return launcher == "srun" || launcher.ends_with("/srun");
+}
+
+Result<Mpi> recognise_mpi(const std::string& name, const std::string& launcher) {
+  for (const Mpi mpi : {Mpi::openmpi4, Mpi::openmpi5, Mpi::mpich}) {
+    if (name == name_of(mpi)) return mpi;
+  }
+  const bool asks_path = launcher.empty() || is_srun(launcher);
+  const std::string asked = asks_path ? "mpiexec" : launcher;
+  Result<std::string> text = output_of({asked, "--version"});
+  if (text) return mpi_in_version_text(asked, *text);
+  if (asks_path) text.error().message += ". Name the program's MPI with --mpi";
+  return tl::unexpected(text.error());
+}
+
+Variables selection_variables(Mpi mpi, Route route) {
+  Variables variables = {{"MPIR_CVAR_CH4_NETMOD", "ofi"}, {"MPIR_CVAR_NOLOCAL", "1"}};
+  if (mpi != Mpi::mpich) variables = open_mpi_selection(mpi, route);
+  variables["FI_PROVIDER"] = "weft";
+  return variables;
+}
+
+Variables tuning_variables(Mpi mpi, Route route) {
+  if (mpi == Mpi::mpich || route == Route::mtl) return {};
+  // With the default of 10 posted receives, most of a burst arrives unexpected and is copied twice.
+  return as_parameters({{"btl_ofi_rd_num", "128"}});
+}
+
+}  // namespace weft::tool
