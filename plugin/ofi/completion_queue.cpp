@@ -64,10 +64,12 @@ void CompletionQueue::detach(Endpoint& endpoint) {
 
 void CompletionQueue::choose_path() {
   if (domain_->is_thread_safe()) return;
-  direct_ = nullptr;
-  if (sources().size() != 1 || !backlog_.empty()) return;
-  direct_ = sources().front().endpoint->direct_core();
-  direct_queues_ = sources().front().queues;
+  const bool alone = sources().size() == 1 && backlog_.empty();
+  weft::Endpoint* direct = alone ? sources().front().endpoint->direct_core() : nullptr;
+  // With a collective endpoint, a thread that reads the event queue gets here: it must not write.
+  if (direct == direct_) return;
+  direct_ = direct;
+  if (alone) direct_queues_ = sources().front().queues;
 }
 
 bool CompletionQueue::is_ready() {

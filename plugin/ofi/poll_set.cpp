@@ -23,7 +23,9 @@ int PollSet::poll(void** contexts, int capacity) {
     }
   }
   // With too little room, a busy member must not hide the others for ever.
-  if (found == capacity && found != 0) std::ranges::rotate(members_, members_.begin() + 1);
+  if (found == capacity && found != 0) {
+    std::rotate(members_.begin(), members_.begin() + 1, members_.end());
+  }
   return found;
 }
 
