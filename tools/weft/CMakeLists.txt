@@ -6,7 +6,13 @@ target_compile_options(weft_command_line PRIVATE -O0)
 target_link_libraries(weft_command_line PRIVATE CLI11::CLI11)
 
 add_executable(weft_tool
+  display.cpp
+  info.cpp
   main.cpp
+  report/job.cpp
+  report/page.cpp
+  report/report.cpp
+  report/tables.cpp
   run/child.cpp
   run/commands.cpp
   run/launch.cpp

@@ -11,7 +11,8 @@ CLI::Option* declare_target(CLI::App& app, const Option& option, bool* target) {
 
 template <typename T>
 CLI::Option* declare_target(CLI::App& app, const Option& option, T* target) {
-  return app.add_option(option.name, *target, option.help)->allow_extra_args(false);
+  CLI::Option* declared = app.add_option(option.name, *target, option.help);
+  return declared->nonpositional() ? declared->allow_extra_args(false) : declared;
 }
 
 void declare_option(CLI::App& app, const Option& option) {
