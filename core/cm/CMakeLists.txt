@@ -1,9 +1,20 @@
 weft_core_layer(cm
+  address.cpp
+  api.cpp
+  channel.cpp
   connection.cpp
+  id_datagrams.cpp
+  id_events.cpp
+  id_queues.cpp
+  id_state.cpp
   in_band_arrivals.cpp
   in_band_calls.cpp
+  in_band_carrier.cpp
   in_band_engine.cpp
+  in_band_transport.cpp
   mad.cpp
   multicast.cpp
   rdmacm.cpp
+  rdmacm_events.cpp
+  rdmacm_transport.cpp
 )

@@ -33,7 +33,7 @@ verbs::QpParameters InBandEngine::local_parameters() const {
     const ibv_device_attr& limits = port.device->attributes();
     parameters.responder_resources = std::min(limits.max_qp_rd_atom, UINT8_MAX);
     parameters.initiator_depth = std::min(limits.max_qp_init_rd_atom, UINT8_MAX);
-    if (limits.atomic_cap != IBV_ATOMIC_NONE) parameters.access |= IBV_ACCESS_REMOTE_ATOMIC;
+    parameters.access = port.device->remote_access();
   }
   return parameters;
 }

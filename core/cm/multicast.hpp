@@ -30,12 +30,16 @@ class Membership {
   /// Whether the port is a member by now. An error if the join failed or the membership was lost.
   Result<bool> poll();
 
+  Membership() = default;
+  Membership(Membership&&) noexcept = default;
+  Membership& operator=(Membership&& other) noexcept;
+
   const Group& group() const { return group_; }
 
  private:
-  verbs::Port port_;
   RdmacmChannel channel_;
   RdmacmId id_;
+  std::unique_ptr<Join> join_;
   Group group_;
   bool joined_ = false;
 };

@@ -44,6 +44,12 @@ class Device : public std::enable_shared_from_this<Device> {
   const std::string& name() const { return name_; }
   bool supports_xrc() const { return (attributes_.device_cap_flags & IBV_DEVICE_XRC) != 0; }
 
+  /// All that a QP on this device can grant its peer, as ibv_access_flags.
+  unsigned remote_access() const {
+    return IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+           (attributes_.atomic_cap != IBV_ATOMIC_NONE ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  }
+
   /// Calls `subscriber` on the service thread for every asynchronous event of the device.
   [[nodiscard]] Result<Subscription> subscribe(Subscriber subscriber);
 

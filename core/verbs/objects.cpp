@@ -22,16 +22,15 @@ int CompletionChannel::drain() {
   return count;
 }
 
-Result<CompletionQueue> CompletionQueue::create(const Device& device, std::uint32_t depth,
-                                                const CompletionChannel* channel) {
+Result<CompletionQueue> CompletionQueue::create_on(const Device& device, std::uint32_t depth,
+                                                   ibv_comp_channel* channel) {
   const std::uint32_t most = device.attributes().max_cqe;
   if (depth > most) {
     return fail(Status::too_large, "a completion queue on {} holds at most {} entries, not {}",
                 device.name(), most, depth);
   }
   CompletionQueue queue;
-  queue.queue_.reset(ibv_create_cq(device.context(), static_cast<int>(depth), nullptr,
-                                   channel != nullptr ? channel->get() : nullptr, 0));
+  queue.queue_.reset(ibv_create_cq(device.context(), static_cast<int>(depth), nullptr, channel, 0));
   if (queue.queue_) return queue;
   const int error = errno;
   return device.failure(error, fmt::format("create a completion queue of {} entries", depth),

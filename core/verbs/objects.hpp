@@ -28,7 +28,12 @@ class CompletionChannel {
 class CompletionQueue {
  public:
   static Result<CompletionQueue> create(const Device& device, std::uint32_t depth,
-                                        const CompletionChannel* channel = nullptr);
+                                        const CompletionChannel* channel = nullptr) {
+    return create_on(device, depth, channel != nullptr ? channel->get() : nullptr);
+  }
+  /// The same with a channel that someone else owns.
+  static Result<CompletionQueue> create_on(const Device& device, std::uint32_t depth,
+                                           ibv_comp_channel* channel);
 
   ibv_cq* get() const { return queue_.get(); }
   std::uint32_t depth() const { return queue_->cqe; }

@@ -175,7 +175,15 @@ PortStatus port_status(const Device& device, std::uint8_t number, const PathOpti
 
 }  // namespace
 
-PathOptions PathOptions::from_settings() { return {}; }
+PathOptions PathOptions::from_settings() {
+  // Invalid settings stop start-up elsewhere, with their own message.
+  const auto& settings = process_settings();
+  if (!settings) return {};
+  return {.gid = settings->gid,
+          .pkey = settings->pkey,
+          .service_level = static_cast<std::uint8_t>(settings->service_level),
+          .traffic_class = settings->traffic_class};
+}
 
 std::vector<PortStatus> list_ports(const PathOptions& options) {
   std::vector<PortStatus> ports;

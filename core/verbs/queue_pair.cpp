@@ -14,11 +14,10 @@ ibv_qp_init_attr_ex creation_attributes(const Device& device, const QueuePairOpt
             .comp_mask = IBV_QP_INIT_ATTR_XRCD,
             .xrcd = options.xrc_domain};
   }
-  constexpr ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_SEND};
   ibv_qp_init_attr_ex attributes = {
       .send_cq = options.send_completions,
       .cap = {.max_send_wr = options.send_depth, .max_send_sge = options.send_segments},
-      .qp_type = types[raw(options.type)],
+      .qp_type = to_ibv_type(options.type),
       .comp_mask = IBV_QP_INIT_ATTR_PD,
       .pd = options.protection_domain != nullptr ? options.protection_domain
                                                  : device.protection_domain()};

@@ -27,6 +27,12 @@ struct QpParameters {
   std::uint8_t min_rnr_timer = 8;        ///< 0.16 ms.
 };
 
+constexpr ibv_qp_type to_ibv_type(QpType type) {
+  constexpr ibv_qp_type types[] = {IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD, IBV_QPT_XRC_SEND,
+                                   IBV_QPT_XRC_RECV};
+  return types[raw(type)];
+}
+
 /// The move of a `type` queue pair to `state`, with exactly the attributes that devices require.
 Transition transition_to(ibv_qp_state state, QpType type, const QpParameters& parameters);
 
