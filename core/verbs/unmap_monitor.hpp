@@ -10,6 +10,8 @@
 // Another thread can map the same address anew before that event is read. UFFDIO_WRITEPROTECT
 // fails from before the pages go until after the read, and the ring is locked from before the read
 // until the event is in it. So once settle() succeeds, next_change() knows every earlier change.
+//
+// One way to replace pages raises no event at all: shmat with SHM_REMAP.
 
 #include <array>
 #include <cstddef>
