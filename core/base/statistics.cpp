@@ -154,6 +154,11 @@ std::string unique_file_name() {
                      ::getpid(), random_id() >> 32);
 }
 
+bool is_another_hosts(const std::string& folder) {
+  return folder.substr(folder.rfind('/') + 1).starts_with(temporary_statistics_prefix) &&
+         ::access(folder.c_str(), F_OK) != 0;
+}
+
 struct ProcessTotals {
   std::mutex mutex;
   pid_t process = 0;
@@ -189,7 +194,7 @@ Result<> write_statistics_file(const Statistics& statistics, const std::string& 
 
 void record_statistics(const Statistics& statistics) {
   const Result<Settings>& settings = process_settings();
-  if (!settings || settings->stats.empty()) return;
+  if (!settings || settings->stats.empty() || is_another_hosts(settings->stats)) return;
   static auto* const totals = new ProcessTotals;  // Endpoints may close in exit handlers.
   const std::lock_guard lock(totals->mutex);
   if (std::exchange(totals->process, ::getpid()) != ::getpid()) {  // A forked child starts anew.

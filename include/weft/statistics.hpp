@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/export.hpp"
@@ -54,6 +55,10 @@ struct Statistics {
 
 /// The "version" of a statistics file. Keys may be added within a version, but never changed.
 inline constexpr int statistics_version = 1;
+
+/// How the name of a STATS folder starts if `weft run` made it and will remove it. A process on a
+/// host that does not see such a folder writes nothing, so that nothing is left behind.
+inline constexpr std::string_view temporary_statistics_prefix = ".weft-run-";
 
 /// Adds to this process's totals and rewrites its statistics file, if STATS names a folder.
 /// An endpoint does this for itself when it closes.

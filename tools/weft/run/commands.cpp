@@ -6,17 +6,13 @@
 #include <cctype>
 #include <memory>
 
+#include "tools/weft/display.hpp"
 #include "tools/weft/run/child.hpp"
 #include "tools/weft/run/setup.hpp"
 #include "tools/weft/run/summary.hpp"
 
 namespace weft::tool {
 namespace {
-
-int refuse_launch(const Error& error) {
-  fmt::print(stderr, "weft: error: {}\n", error.message);
-  return error.status == Status::invalid_argument ? exit_usage : exit_failure;
-}
 
 std::vector<Option> request_options(Request& request) {
   return {{.name = "--route",
@@ -36,18 +32,18 @@ int run_on_weft(Request request, bool quiet) {
   if (!command.empty() && command[0] == "--") command.erase(command.begin());
   if (command.empty() || command[0].starts_with('-')) {
     const std::string fault = command.empty() ? "no launcher" : "no option " + command[0];
-    return refuse_launch(
+    return show_error(
         {Status::invalid_argument,
          fmt::format("there is {}; type, for example: weft run mpirun -np 4 ./app", fault)});
   }
   Result<Launch> launch = set_up(request);
-  if (!launch) return refuse_launch(launch.error());
+  if (!launch) return show_error(launch.error());
 
   const JobRecord record(launch->value_of("FI_WEFT_STATS"), launch->may_span_hosts());
   if (!record.folder().empty()) launch->replace("FI_WEFT_STATS", record.folder());
   launch->forward();
   const Result<int> status = run_child(launch->command(), launch->environment());
-  if (!status) return refuse_launch(status.error());
+  if (!status) return show_error(status.error());
 
   const Summary summary = record.summarise(*status == 0);
   if (summary.is_warning || !quiet) {
@@ -69,7 +65,7 @@ std::string shell_word(const std::string& text) {
 
 int print_variables(const Request& request, bool forward) {
   Result<Launch> launch = set_up(request);
-  if (!launch) return refuse_launch(launch.error());
+  if (!launch) return show_error(launch.error());
   if (forward) launch->forward();
   for (const auto& [name, value] : launch->added()) {
     fmt::print("export {}={}\n", name, shell_word(value));

@@ -2,11 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
-#include <nlohmann/json.hpp>
 
+#include "tools/weft/report/job.hpp"
 #include "tools/weft/run/variables.hpp"
 #include "weft/settings.hpp"
 
@@ -20,61 +20,23 @@ std::string make_statistics_folder(bool may_span_hosts) {
   std::error_code error;
   Words parents = {value_in(variables, "TMPDIR"), "/tmp", "."};
   if (may_span_hosts) parents.insert(parents.begin(), {".", value_in(variables, "HOME")});
+  const std::string name = fmt::format("{}XXXXXX", temporary_statistics_prefix);
   for (const std::string& parent : parents) {
     if (parent.empty()) continue;
-    std::string path =
-        (std::filesystem::absolute(parent, error) / ".weft-run-XXXXXX").lexically_normal();
+    std::string path = (std::filesystem::absolute(parent, error) / name).lexically_normal();
     if (::mkdtemp(path.data()) != nullptr) return path;
   }
   return {};
 }
 
 std::set<std::string> statistics_files_in(const std::string& folder) {
-  std::set<std::string> files;
-  std::error_code error;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
-       entry.increment(error)) {
-    if (entry->path().extension() == ".json") files.insert(entry->path());
-  }
-  return files;
+  return statistics_files(folder).value_or(std::set<std::string>());
 }
 
-struct SeenSoFar {
-  std::size_t processes = 0;
-  std::size_t ranks = 0;
-  std::string ports;
-  std::array<std::uint64_t, all_lanes.size()> bytes{};
-  std::uint64_t messages = 0;
-  std::uint64_t retransmits = 0;
-  std::string fall_backs;
-};
-
-void add_file(SeenSoFar& seen, const std::string& path) {
-  const auto json = nlohmann::json::parse(std::ifstream(path), nullptr, false);
-  if (!json.is_object() || !json.contains("lanes")) return;
-  ++seen.processes;
-  if (json["ranks"].is_number()) seen.ranks = json["ranks"];
-  seen.ports = merge_lists(seen.ports, json.value("port", ""), ',');
-  for (const Lane lane : all_lanes) {
-    const auto& traffic = json["lanes"][std::string(to_string(lane))];
-    seen.bytes.at(static_cast<std::size_t>(lane)) += traffic.value("bytes", 0UL);
-    seen.messages += traffic.value("messages", 0UL);
-  }
-  seen.retransmits += json.value("retransmits", 0UL);
-  for (const auto& item : json["fallbacks"].items()) {
-    seen.fall_backs = merge_lists(seen.fall_backs, item.key(), ',');
-  }
-}
-
-std::string describe_seen(const SeenSoFar& seen) {
-  std::string lanes;
-  for (const Lane lane : all_lanes) {
-    lanes += fmt::format("{}{} {} B", lanes.empty() ? "" : ", ", to_string(lane),
-                         seen.bytes.at(static_cast<std::size_t>(lane)));
-  }
-  return fmt::format("{} ranks on {}; {}; {} retransmissions; {}", seen.processes,
-                     seen.ports.empty() ? "no port" : seen.ports, lanes, seen.retransmits,
-                     seen.fall_backs.empty() ? "no fall-backs" : "fall-backs: " + seen.fall_backs);
+bool lanes_were_used(const Job& job) {
+  return std::any_of(all_lanes.begin(), all_lanes.end(), [&](Lane lane) {
+    return job.total(fmt::format("lanes.{}.messages", to_string(lane))) > 0;
+  });
 }
 
 }  // namespace
@@ -91,12 +53,21 @@ JobRecord::~JobRecord() {
 }
 
 Summary JobRecord::summarise(bool succeeded) const {
-  SeenSoFar seen;
-  for (const std::string& file : statistics_files_in(folder_)) {
-    if (!earlier_files_.contains(file)) add_file(seen, file);
+  std::set<std::string> files = statistics_files_in(folder_);
+  std::erase_if(files, [&](const std::string& file) { return earlier_files_.contains(file); });
+  const Job job = read_job(files);
+  if (job.processes.empty() && !succeeded) return {"the job failed before any rank reported"};
+  if (job.processes.empty()) {
+    return {
+        "no rank reported, so nothing shows that Weft carried this job. If it used MPI, set "
+        "FI_WEFT_STATS to a folder that its hosts share with this one, and run `weft doctor`",
+        true};
   }
-  if (seen.processes == 0) return {"no rank left statistics", succeeded};
-  return {describe_seen(seen), false};
+  const bool has_peers = job.processes.size() > 1 || job.highest("ranks") > 1;
+  if (succeeded && has_peers && !lanes_were_used(job)) {
+    return {"Weft carried no messages for the ranks that reported: " + summary_line(job), true};
+  }
+  return {summary_line(job)};
 }
 
 }  // namespace weft::tool
