@@ -8,6 +8,8 @@ if(WEFT_MPIS)
   list(GET WEFT_MPIS 0 default_mpi)
   add_executable(mpi_demo demo.cpp measure.cpp)
   target_link_libraries(mpi_demo PRIVATE mpi_payload-${default_mpi})
+  add_custom_target(demo)
+  add_dependencies(demo mpi_demo weft_tool weft-softhca weft-fi weft-bcast-${default_mpi})
 endif()
 
 add_test(NAME bench_tables_hold_medians_and_ratios COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/table_test)
