@@ -1,8 +1,16 @@
 weft_core_layer(lane
   address.cpp
+  buffer_pool.cpp
+  connected_lane.cpp
+  connected_setup.cpp
   datagram_format.cpp
+  hca.cpp
+  receive_queue.cpp
   reliability.cpp
   shm_attach.cpp
   shm_lane.cpp
   shm_socket.cpp
+  ud_arrivals.cpp
+  ud_lane.cpp
+  ud_queue_pair.cpp
 )

@@ -18,6 +18,7 @@ using Frame = std::span<std::byte>;
 /// A lane's state for one peer.
 struct Link {
   void* owner = nullptr;  ///< For the layer above. Null on a link that the peer started.
+  bool heard = false;     ///< Set by any sign of life; the layer above clears it.
 };
 
 struct Arrival {

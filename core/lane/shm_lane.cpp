@@ -147,12 +147,15 @@ void ShmLane::tick(Time now) {
 }
 
 void ShmLane::housekeep(Time now) {
+  segment_->heartbeat.fetch_add(1, std::memory_order_relaxed);
   std::vector<ShmLink*> gone;
   for (ShmLink* link : by_ring_) {
     if (link == nullptr) continue;
     if (is_gone(*link)) gone.push_back(link);
     if (link->state != ShmLink::State::attached) continue;
     if (link->reader.ready()) flag_own(link->inbound_ring);
+    const std::uint32_t heartbeat = link->segment->heartbeat.load(std::memory_order_relaxed);
+    link->heard |= std::exchange(link->heartbeat, heartbeat) != heartbeat;
     const std::uint32_t position = link->reader.position();
     if (std::exchange(link->position_at_housekeeping, position) == position && link->polled) {
       unwatch(*link, now);
@@ -181,7 +184,9 @@ Time ShmLane::prepare_sleep(Time now) {
 void ShmLane::wake() { segment_->sleeping.store(false, std::memory_order_relaxed); }
 
 bool ShmLane::copy_from(const ShmLink& link, void* local, std::uint64_t remote, std::size_t size) {
-  return copy_all(::process_vm_readv, link.process, {local, size}, remote);
+  // Once its endpoint is closed, the peer may have put other data there.
+  return copy_all(::process_vm_readv, link.process, {local, size}, remote) &&
+         !link.segment->closed.load();
 }
 
 bool ShmLane::copy_to(const ShmLink& link, const void* local, std::uint64_t remote,

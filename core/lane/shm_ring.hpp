@@ -53,6 +53,7 @@ struct Segment {
   alignas(cell_size) std::atomic<std::uint64_t> flagged_words;  ///< Which of `flagged` to look at.
   std::atomic<bool> sleeping;  ///< Whoever clears this rings the doorbell.
   std::atomic<bool> closed;
+  std::atomic<std::uint32_t> heartbeat;  ///< Moves for as long as the owner runs.
   alignas(cell_size) std::array<std::atomic<std::uint64_t>, max_rings / 64> flagged;
   /// Tickets for copies that the owner offers to share. Whoever clears one does the copy.
   alignas(cell_size) std::array<std::atomic<std::uint32_t>, 256> tickets;

@@ -1,1 +1,19 @@
-weft_core_layer(msg atomic.cpp)
+weft_core_layer(msg
+  atomic.cpp
+  attendant.cpp
+  endpoint.cpp
+  engine.cpp
+  gate.cpp
+  idler.cpp
+  inbox.cpp
+  inbox_receives.cpp
+  initiator.cpp
+  intake.cpp
+  intake_pull.cpp
+  matcher.cpp
+  outbox.cpp
+  outbox_flush.cpp
+  packet.cpp
+  region_table.cpp
+  responder.cpp
+)

@@ -1,0 +1,10 @@
+weft_core_layer(peer
+  address_table.cpp
+  connector.cpp
+  connector_handshake.cpp
+  roster.cpp
+  transport.cpp
+  transport_direct.cpp
+  transport_events.cpp
+  transport_open.cpp
+)

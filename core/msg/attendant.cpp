@@ -1,0 +1,122 @@
+#include "core/msg/attendant.hpp"
+
+#include <sys/eventfd.h>
+
+#include <algorithm>
+
+namespace weft::msg {
+namespace {
+
+constexpr Duration first_check = std::chrono::milliseconds(1);
+/// Each check interrupts a busy core, so they thin out while the application keeps polling.
+constexpr Duration longest_check = std::chrono::milliseconds(16);
+constexpr Duration first_blocked_retry = std::chrono::microseconds(50);
+constexpr Duration longest_blocked_retry = std::chrono::milliseconds(20);
+/// Bounds how long other endpoints, and an application that comes back, wait for their turn.
+constexpr Duration longest_turn = std::chrono::microseconds(200);
+
+}  // namespace
+
+Result<> Attendant::start() {
+  wake_up_ = Descriptor(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!wake_up_) return fail_errno(errno, "cannot create an eventfd (see `ulimit -n`)");
+  const std::lock_guard lock(service_mutex_);
+  timer_ = service::Watch(-1, [this] { check(); });
+  if (!timer_.started()) return timer_.started();
+  running_ = true;
+  for (const int descriptor : engine_.transport().descriptors()) {
+    watches_.emplace_back(
+        descriptor, [this] { on_readable(); }, service::Watch::Trigger::edge);
+    if (!watches_.back().started()) return watches_.back().started();
+  }
+  timer_.wake_at(Clock::now() + first_check);
+  return {};
+}
+
+void Attendant::stop() {
+  std::unique_lock lock(service_mutex_);
+  running_ = false;
+  lock.unlock();
+  watches_.clear();
+}
+
+void Attendant::summon() {
+  const std::lock_guard lock(service_mutex_);
+  if (!running_) return;
+  engine_.want_tick();
+  if (covering_.load()) cover();
+}
+
+void Attendant::on_readable() {
+  engine_.transport().note_readable();
+  summon();
+}
+
+void Attendant::check() {
+  const std::lock_guard lock(service_mutex_);
+  if (!running_) return;
+  const std::uint32_t rounds = engine_.rounds();
+  if (covering_.load() || std::exchange(rounds_seen_, rounds) == rounds) return cover();
+  engine_.want_tick();
+  check_interval_ = std::min(2 * check_interval_, longest_check);
+  timer_.wake_at(Clock::now() + check_interval_);
+}
+
+void Attendant::cover() {
+  const std::unique_lock lock(gate_, std::try_to_lock);
+  if (!lock) return timer_.wake_at(Clock::now() + first_check);
+  covering_.store(true);
+  Time wake = Clock::now();
+  try {
+    const Time until = wake + longest_turn;
+    engine_.want_tick();
+    while (engine_.progress() && Clock::now() < until) blocked_retry_ = {};
+    wake = next_wake(Clock::now());
+  } catch (const std::exception& error) {
+    engine_.fail_all(error.what());
+  }
+  signal_events();
+  rounds_seen_ = engine_.rounds();
+  check_interval_ = first_check;
+  timer_.wake_at(wake);
+}
+
+Time Attendant::next_wake(Time now) {
+  const Time deadline = engine_.prepare_sleep(now);
+  if (!engine_.is_blocked()) return deadline;
+  blocked_retry_ = std::clamp(2 * blocked_retry_, first_blocked_retry, longest_blocked_retry);
+  return std::min(deadline, now + blocked_retry_);
+}
+
+void Attendant::signal_events() {
+  if (!waiting_ || !engine_.completions().take_events()) return;
+  waiting_ = false;
+  ::eventfd_write(wake_up_.get(), 1);
+}
+
+void Attendant::prepare_wait() {
+  eventfd_t count = 0;
+  if (!std::exchange(waiting_, true)) ::eventfd_read(wake_up_.get(), &count);
+  engine_.completions().take_events();
+  blocked_retry_ = {};
+  hand_over_ = true;
+}
+
+Attendant::Visit::Visit(Attendant& attendant) : attendant_(attendant) { attendant_.gate_.lock(); }
+
+Attendant::Visit::~Visit() {
+  Attendant& self = attendant_;
+  const std::lock_guard lock(self.gate_, std::adopt_lock);
+  if (std::exchange(self.hand_over_, false)) {
+    self.covering_.store(true);
+    self.timer_.wake_at(Clock::now());
+  } else if (self.covering_.exchange(false)) {
+    self.engine_.transport().wake();
+    self.timer_.wake_at(Clock::now() + first_check);
+  }
+  self.signal_events();
+  // A sleeper must hear of what this thread's later calls complete, too.
+  if (!self.waiting_) self.gate_.reopen();
+}
+
+}  // namespace weft::msg

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "core/base/ring.hpp"
+#include "weft/endpoint.hpp"
+
+namespace weft::msg {
+
+/// An endpoint's two completion queues and its counters.
+class Completions {
+ public:
+  /// Counts an operation that has ended, and queues it if it failed or `flags` ask for that.
+  [[gnu::always_inline]] void finish(const Completion& completion, Flags flags) {
+    const bool succeeded = completion.status == Status::ok;
+    if (has(flags, Flags::report) || !succeeded) queue(completion);
+    count(completion.operation, succeeded);
+  }
+
+  /// Queues something that no counter counts, such as the answer to a peek.
+  [[gnu::always_inline]] void queue(const Completion& completion) {
+    (completion.operation < Operation::receive ? sent_ : received_).append() = completion;
+    eventful_ = true;
+  }
+
+  [[gnu::always_inline]] void count(Operation operation, bool succeeded = true) {
+    if (Counter* counter = counters_[static_cast<std::size_t>(operation)]) [[unlikely]] {
+      (succeeded ? counter->succeeded : counter->failed).fetch_add(1, std::memory_order_release);
+      eventful_ = true;
+    }
+  }
+
+  std::size_t take(std::span<Completion> out, Queues queues) {
+    std::size_t count = 0;
+    if (includes(queues, Queues::receive)) {
+      while (!received_.empty() && count != out.size()) out[count++] = received_.pop();
+    }
+    if (includes(queues, Queues::send)) {
+      while (!sent_.empty() && count != out.size()) out[count++] = sent_.pop();
+    }
+    return count;
+  }
+
+  bool holds_any(Queues queues) const {
+    return (includes(queues, Queues::receive) && !received_.empty()) ||
+           (includes(queues, Queues::send) && !sent_.empty());
+  }
+
+  void set_counter(Operation operation, Counter* counter) {
+    counters_.at(static_cast<std::size_t>(operation)) = counter;
+  }
+
+  /// Something that a sleeping application may be waiting for has happened.
+  void note_event() { eventful_ = true; }
+  bool take_events() { return std::exchange(eventful_, false); }
+
+ private:
+  static bool includes(Queues queues, Queues one) {
+    return (static_cast<unsigned>(queues) & static_cast<unsigned>(one)) != 0;
+  }
+
+  Ring<Completion> received_;
+  Ring<Completion> sent_;
+  bool eventful_ = false;
+  std::array<Counter*, operation_count> counters_{};
+};
+
+}  // namespace weft::msg

@@ -1,0 +1,25 @@
+#include "core/msg/idler.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+
+#include "core/base/clock.hpp"
+
+namespace weft::msg {
+
+void Idler::yield() {
+  constexpr std::uint32_t fewest_polls = 8;
+  // A yield that finds nobody else to run returns within this.
+  constexpr Duration lone_yield = std::chrono::microseconds(2);
+
+  const Time before = Clock::now();
+  ::sched_yield();
+  const std::uint32_t limit = limit_.load(std::memory_order_relaxed);
+  const bool contended = Clock::now() - before > lone_yield;
+  limit_.store(std::clamp(contended ? limit / 2 : limit * 2, fewest_polls, most_polls),
+               std::memory_order_relaxed);
+  on_work();
+}
+
+}  // namespace weft::msg

@@ -1,0 +1,125 @@
+#include "core/msg/matcher.hpp"
+
+#include <bit>
+
+namespace weft::msg {
+namespace {
+
+constexpr unsigned first_shift = 64 - 6;
+constexpr int max_loose_bits = 6;
+
+constexpr std::size_t buckets_at(unsigned shift) { return std::size_t{1} << (64 - shift); }
+
+template <typename Messages>
+Held* first_accepted(Messages& messages, const Pattern& pattern) {
+  for (Held& message : messages) {
+    if (pattern.accepts(message.sender, message.tag)) return &message;
+  }
+  return nullptr;
+}
+
+Posted* earlier(Posted* a, Posted* b) {
+  if (a == nullptr || b == nullptr) return a == nullptr ? b : a;
+  return a->order < b->order ? a : b;
+}
+
+}  // namespace
+
+Matcher::Matcher() {
+  rehash_receives(first_shift);
+  rehash_held(first_shift);
+}
+
+Matcher::~Matcher() { held_.clear_and_dispose(Held::Delete()); }
+
+Posted* Matcher::match_wildcards(Posted* first, const Correspondent* sender, std::uint64_t tag) {
+  if (any_source_count_ != 0) {
+    first = earlier(first, first_in(receives_[bucket(nullptr, tag, receive_shift_)], sender, tag));
+  }
+  for (Posted& receive : wildcards_) {
+    if (first != nullptr && first->order < receive.order) break;
+    if (receive.pattern.accepts(sender, tag)) return &receive;
+  }
+  return first;
+}
+
+bool Matcher::hashable(std::uint64_t ignore) {
+  if ((ignore & ~loose_) == 0) return true;
+  if (std::popcount(ignore | loose_) > max_loose_bits) return false;
+  loose_ |= ignore;
+  rehash_receives(receive_shift_);
+  rehash_held(held_shift_);
+  return true;
+}
+
+void Matcher::post_slowly(Posted& receive) {
+  if (hashable(receive.pattern.ignore) && directed_count_ + any_source_count_ >= receive_limit_) {
+    rehash_receives(receive_shift_ - 2);
+  }
+  place(receive);
+}
+
+void Matcher::place(Posted& receive) {
+  if ((receive.pattern.ignore & ~loose_) == 0) {
+    return file(receive, receive.pattern.source == nullptr ? any_source_count_ : directed_count_);
+  }
+  receive.census = &wildcard_count_;
+  ++wildcard_count_;
+  wildcards_.push_back(receive);
+}
+
+std::vector<Posted*> Matcher::posted() {
+  std::vector<Posted*> all;
+  if (directed_count_ + any_source_count_ + wildcard_count_ == 0) return all;
+  for (Receives& receives : receives_) {
+    for (Posted& receive : receives) all.push_back(&receive);
+  }
+  for (Posted& receive : wildcards_) all.push_back(&receive);
+  return all;
+}
+
+void Matcher::rehash_receives(unsigned shift) {
+  std::vector<Posted*> all = posted();
+  std::sort(all.begin(), all.end(), [](Posted* a, Posted* b) { return a->order < b->order; });
+  for (Posted* receive : all) remove(*receive);
+  receives_ = std::vector<Receives>(buckets_at(shift));
+  receive_shift_ = shift;
+  receive_limit_ = receives_.size();
+  for (Posted* receive : all) place(*receive);
+}
+
+Held* Matcher::find(const Pattern& pattern) {
+  if (!hashable(pattern.ignore)) return first_accepted(held_, pattern);
+  const std::size_t place = bucket(pattern.source, pattern.tag, held_shift_);
+  return pattern.source == nullptr ? first_accepted(held_by_tag_[place], pattern)
+                                   : first_accepted(held_by_sender_[place], pattern);
+}
+
+void Matcher::index(Held& message) {
+  held_by_sender_[bucket(message.sender, message.tag, held_shift_)].push_back(message);
+  held_by_tag_[bucket(nullptr, message.tag, held_shift_)].push_back(message);
+}
+
+void Matcher::hold(Held::Owner message) {
+  if (held_count_ >= 2 * held_by_tag_.size()) rehash_held(held_shift_ - 2);
+  ++held_count_;
+  index(*message);
+  held_.push_back(*message.release());
+}
+
+Held::Owner Matcher::take(Held& message) {
+  message.by_arrival.unlink();
+  message.by_sender.unlink();
+  message.by_tag.unlink();
+  --held_count_;
+  return Held::Owner(&message);
+}
+
+void Matcher::rehash_held(unsigned shift) {
+  held_by_sender_ = decltype(held_by_sender_)(buckets_at(shift));
+  held_by_tag_ = decltype(held_by_tag_)(buckets_at(shift));
+  held_shift_ = shift;
+  for (Held& message : held_) index(message);
+}
+
+}  // namespace weft::msg

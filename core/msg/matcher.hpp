@@ -1,0 +1,151 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "core/base/intrusive.hpp"
+#include "core/msg/scatter.hpp"
+#include "core/peer/exposure.hpp"
+
+// Tag matching in constant time.
+//
+// MPI libraries ignore a few protocol bits in every receive, so an exact-tag hash would never
+// apply. The matcher learns those "loose" bits and leaves them out of the hash. A receive that
+// ignores more, as MPI_ANY_TAG does, waits in an ordered list instead. Receives are numbered as
+// they are posted, and a message takes the lowest-numbered of its candidates: from its sender's
+// bucket, from the any-source bucket, and from the list.
+namespace weft::msg {
+
+struct Correspondent;
+
+struct Pattern {
+  Correspondent* source = nullptr;  ///< Null for any.
+  std::uint64_t tag = 0;
+  std::uint64_t ignore = 0;
+
+  bool accepts(const Correspondent* sender, std::uint64_t sent) const {
+    return ((tag ^ sent) & ~ignore) == 0 && (source == sender || source == nullptr);
+  }
+};
+
+/// A receive that waits for its message.
+struct Posted {
+  Hook hook;
+  Pattern pattern;
+  std::uint64_t order = 0;
+  void* context = nullptr;
+  Flags flags = Flags::none;
+  std::uint32_t* census = nullptr;  ///< The matcher's count that includes this receive.
+  std::uint32_t unfinished = 0;     ///< Messages still arriving in a multi-receive buffer.
+  Scatter sink;
+};
+
+/// A message that waits for its receive. Its bytes, unless it was only offered, follow it.
+struct Held {
+  struct Delete {
+    void operator()(Held* held) const {
+      held->~Held();
+      ::operator delete(held);
+    }
+  };
+  using Owner = std::unique_ptr<Held, Delete>;
+
+  static Owner create(std::size_t payload_size) {
+    return Owner(new (::operator new(sizeof(Held) + payload_size)) Held);
+  }
+  std::byte* payload() { return reinterpret_cast<std::byte*>(this + 1); }
+
+  Hook by_arrival;
+  Hook by_sender;
+  Hook by_tag;
+  Correspondent* sender = nullptr;
+  std::uint64_t tag = 0;
+  std::uint64_t data = 0;
+  std::uint64_t length = 0;
+  std::uint32_t offer = 0;  ///< If not 0, the sender's transfer; the payload is its Exposure.
+  bool has_data = false;
+};
+
+class Matcher {
+ public:
+  Matcher();
+  Matcher(const Matcher&) = delete;
+  Matcher& operator=(const Matcher&) = delete;
+  ~Matcher();
+
+  /// The receive that a message belongs to, if any. It stays posted.
+  Posted* match(const Correspondent* sender, std::uint64_t tag) {
+    Posted* first = first_in(receives_[bucket(sender, tag, receive_shift_)], sender, tag);
+    if ((any_source_count_ | wildcard_count_) == 0) [[likely]]
+      return first;
+    return match_wildcards(first, sender, tag);
+  }
+  void post(Posted& receive) {
+    receive.order = ++last_order_;
+    if (receive.pattern.source == nullptr || (receive.pattern.ignore & ~loose_) != 0 ||
+        directed_count_ >= receive_limit_) [[unlikely]] {
+      return post_slowly(receive);
+    }
+    file(receive, directed_count_);
+  }
+  static void remove(Posted& receive) {
+    receive.hook.unlink();
+    --*receive.census;
+  }
+
+  bool holds_any() const { return held_count_ != 0; }
+  /// The earliest held message that the pattern accepts, if any. It stays held.
+  Held* find(const Pattern& pattern);
+  void hold(Held::Owner message);
+  Held::Owner take(Held& message);
+
+ private:
+  using Receives = List<Posted, &Posted::hook>;
+
+  std::size_t bucket(const Correspondent* source, std::uint64_t tag, unsigned shift) const {
+    return (((tag | loose_) + reinterpret_cast<std::uintptr_t>(source) * 0x10001) *
+            0x9e3779b97f4a7c15) >>
+           shift;
+  }
+  static Posted* first_in(Receives& receives, const Correspondent* sender, std::uint64_t tag) {
+    for (Posted& receive : receives) {
+      if (receive.pattern.accepts(sender, tag)) [[likely]]
+        return &receive;
+    }
+    return nullptr;
+  }
+  void file(Posted& receive, std::uint32_t& census) {
+    receive.census = &census;
+    ++census;
+    const Pattern& pattern = receive.pattern;
+    receives_[bucket(pattern.source, pattern.tag, receive_shift_)].push_back(receive);
+  }
+
+  Posted* match_wildcards(Posted* first, const Correspondent* sender, std::uint64_t tag);
+  std::vector<Posted*> posted();
+  void post_slowly(Posted& receive);
+  void place(Posted& receive);
+  bool hashable(std::uint64_t ignore);
+  void rehash_receives(unsigned shift);
+  void rehash_held(unsigned shift);
+  void index(Held& message);
+
+  std::uint64_t loose_ = 0;
+  std::uint64_t last_order_ = 0;
+  std::vector<Receives> receives_;
+  unsigned receive_shift_ = 0;
+  std::uint32_t receive_limit_ = 0;
+  std::uint32_t directed_count_ = 0;
+  std::uint32_t any_source_count_ = 0;
+  std::uint32_t wildcard_count_ = 0;
+  std::size_t held_count_ = 0;
+  Receives wildcards_;
+
+  List<Held, &Held::by_arrival> held_;
+  std::vector<List<Held, &Held::by_sender>> held_by_sender_;
+  std::vector<List<Held, &Held::by_tag>> held_by_tag_;
+  unsigned held_shift_ = 0;
+};
+
+}  // namespace weft::msg

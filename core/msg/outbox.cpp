@@ -1,0 +1,199 @@
+// What enters the outbox, and how its transfers end. outbox_flush.cpp empties it.
+#include "core/msg/outbox.hpp"
+
+namespace weft::msg {
+namespace {
+
+/// What may wait for one peer in copies of the application's data, before it is told to retry.
+constexpr std::size_t max_queued_bytes = 64 * 1024;
+constexpr std::size_t max_queued_injects = 1024;
+
+Operation operation_of_send(Flags flags) {
+  return has(flags, Flags::tagged) ? Operation::tagged_send : Operation::send;
+}
+
+}  // namespace
+
+Outbox::Outbox(peer::Transport& transport, Completions& completions, RegionTable::Impl& regions,
+               const Settings& settings)
+    : transport_(transport),
+      completions_(completions),
+      regions_(regions),
+      eager_limit_(std::clamp(settings.eager_limit, max_inject_size, max_eager_size)) {}
+
+Status Outbox::admit(Correspondent& peer, Flags flags) {
+  if (has(flags, Flags::inject)) {
+    if (peer.failed() && !has(flags, Flags::report)) return transport_.roster().explain(peer);
+    if (peer.queued.size() >= max_queued_bytes || peer.outgoing_count >= max_queued_injects) {
+      return Status::again;
+    }
+  }
+  return transfers_.has_room() ? Status::ok : Status::again;
+}
+
+Status Outbox::send(Correspondent& peer, const Send& send) {
+  if (send.segments.size() > max_segments) return Status::invalid_argument;
+  const Scatter source(send.segments);
+  if (has(send.flags, Flags::inject) && source.size() > max_inject_size) return Status::too_large;
+  if (const Status admitted = admit(peer, send.flags); admitted != Status::ok) return admitted;
+
+  const bool offered = source.size() > (peer.is_full ? max_inject_size : eager_limit_);
+  const bool wants_done = offered || has(send.flags, Flags::confirm);
+  if (!wants_done && send_whole(peer, send, source)) {
+    completions_.finish({.context = send.context, .operation = operation_of_send(send.flags)},
+                        send.flags);
+    return Status::ok;
+  }
+
+  Outgoing& transfer = create(peer, Purpose::message);
+  transfer.opening.envelope = envelope_of(send.flags, 0, send.tag, send.data);
+  if (offered) transfer.opening.envelope.header.flags |= PacketHeader::offered;
+  set_source(transfer, source, send.flags);
+  transfer.wants_done = wants_done;
+  transfer.operation = operation_of_send(send.flags);
+  transfer.context = send.context;
+  transfer.flags = send.flags;
+  submit(transfer);
+  return Status::ok;
+}
+
+bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& source) {
+  const std::size_t size = sizeof(Envelope) + source.size();
+  const auto write = [&](std::byte* to) {
+    source.gather(0, source.size(),
+                  store(to, envelope_of(send.flags, source.size(), send.tag, send.data)));
+    count(peer, source.size());
+  };
+  if (!peer.backlog.is_linked()) {
+    if (const lane::Frame frame = transport_.reserve(peer, size); frame.size() >= size) {
+      write(frame.data());
+      transport_.commit(peer, size);
+      return true;
+    }
+  }
+  // A send that is to be reported waits for a path, so that it can still report that none came.
+  const bool may_queue = source.size() <= max_inject_size && peer.outgoing.empty() &&
+                         peer.queued.size() < max_queued_bytes &&
+                         (peer.path != peer::Path::none || !has(send.flags, Flags::report));
+  if (!may_queue || peer.failed()) return false;
+  write(peer.queued.append(size));
+  add_to_backlog(peer);
+  return true;
+}
+
+void Outbox::send(Correspondent& peer, const Control& control) {
+  if (peer.failed()) return;
+  const auto write = [&](std::byte* to) { store(to, control); };
+  if (peer.queued.empty() && transport_.try_send(peer, sizeof control, write)) return;
+  write(peer.queued.append(sizeof control));
+  add_to_backlog(peer);
+}
+
+void Outbox::send_status(Correspondent& peer, PacketKind kind, TransferId id, Status status) {
+  send(peer, {.header = control_header(kind, id), .code = static_cast<std::uint32_t>(status)});
+}
+
+Outgoing& Outbox::create(Correspondent& peer, Purpose purpose) {
+  Outgoing& transfer = transfers_.create(peer);
+  transfer.opening.purpose = purpose;
+  return transfer;
+}
+
+void Outbox::set_source(Outgoing& transfer, const Scatter& source, Flags flags) {
+  transfer.opening.length = source.size();
+  transfer.source = source;
+  if (!has(flags, Flags::inject)) return;
+  transfer.storage = source.copy();
+  transfer.source = Scatter(transfer.storage);
+}
+
+void Outbox::submit(Outgoing& transfer) {
+  Correspondent& peer = *transfer.peer;
+  if (peer.failed()) return end(transfer, transport_.roster().explain(peer));
+  const bool was_idle = !peer.backlog.is_linked();
+  enqueue(transfer);
+  if (was_idle) flush(peer);
+}
+
+void Outbox::enqueue(Outgoing& transfer) {
+  transfer.peer->outgoing.push_back(transfer);
+  ++transfer.peer->outgoing_count;
+  add_to_backlog(*transfer.peer);
+}
+
+void Outbox::dequeue(Outgoing& transfer) {
+  transfer.hook.unlink();
+  --transfer.peer->outgoing_count;
+}
+
+void Outbox::add_to_backlog(Correspondent& peer) {
+  if (!peer.backlog.is_linked()) backlog_.push_back(peer);
+}
+
+void Outbox::end(Outgoing& transfer, Status status) {
+  if (transfer.operation == Operation::remote_read) {
+    if (status == Status::ok) completions_.count(Operation::remote_read);
+  } else if (transfer.operation) {
+    completions_.finish({.context = transfer.context,
+                         .peer = transport_.roster().id_of(*transfer.peer),
+                         .operation = *transfer.operation,
+                         .status = status},
+                        transfer.flags);
+  }
+  if (transfer.hook.is_linked()) dequeue(transfer);
+  transfers_.destroy(transfer);
+}
+
+bool Outbox::on_done(Correspondent& peer, const Control& done) {
+  Outgoing* transfer = transfers_.find(done.header.id, peer, Outgoing::Stage::awaiting);
+  if (transfer == nullptr) return false;
+  if (transfer->opening.offered()) {
+    transport_.roster().count_fetched(peer, std::min(done.length, transfer->opening.length));
+  }
+  end(*transfer, static_cast<Status>(done.code));
+  return true;
+}
+
+bool Outbox::on_fetch(Correspondent& peer, const Control& fetch) {
+  Outgoing* transfer = transfers_.find(fetch.header.id, peer, Outgoing::Stage::awaiting);
+  if (transfer == nullptr || !transfer->opening.offered() ||
+      fetch.length > transfer->opening.length) {
+    return false;
+  }
+  transfer->opening = {.length = fetch.length, .reply_to = fetch.other, .purpose = Purpose::reply};
+  transfer->stage = Outgoing::Stage::opening;
+  transfer->registration = {};
+  enqueue(*transfer);
+  return true;
+}
+
+bool Outbox::on_share(Correspondent& peer, const Control& share) {
+  // Having lost the ticket, the transfer may be over already.
+  if (!transport_.claim_peers_ticket(peer, share.code)) return true;
+  const Outgoing* transfer = transfers_.find(share.header.id, peer, Outgoing::Stage::awaiting);
+  if (transfer == nullptr || transfer->from_region || !transfer->source.contiguous() ||
+      share.offset > transfer->source.size() ||
+      share.length > transfer->source.size() - share.offset) {
+    return false;
+  }
+  const bool copied = lane::ShmLane::copy_to(*peer.shm, transfer->source.start() + share.offset,
+                                             share.address, share.length);
+  send_status(peer, PacketKind::shared, share.other, copied ? Status::ok : Status::system_error);
+  return true;
+}
+
+void Outbox::fail(Correspondent& peer) {
+  if (!peer.queued.empty() && !peer.left_in_order) transport_.roster().explain(peer);
+  peer.queued = {};
+  peer.backlog.unlink();
+  transfers_.for_each([&](Outgoing& transfer) {
+    if (transfer.peer == &peer) end(transfer, transport_.roster().explain(peer));
+  });
+}
+
+void Outbox::mark_awaited() {
+  for (Correspondent& peer : backlog_) peer.awaited = true;
+  transfers_.for_each([](Outgoing& transfer) { transfer.peer->awaited = true; });
+}
+
+}  // namespace weft::msg

@@ -1,0 +1,88 @@
+#pragma once
+
+#include "core/msg/completions.hpp"
+#include "core/msg/correspondent.hpp"
+#include "core/msg/region_table.hpp"
+#include "core/peer/transport.hpp"
+
+namespace weft::msg {
+
+/// Turns messages, transfers and control packets into frames, in order, as lanes have room.
+class Outbox {
+ public:
+  Outbox(peer::Transport& transport, Completions& completions, RegionTable::Impl& regions,
+         const Settings& settings);
+
+  /// Sends a small message at once if nothing stands in its way. The whole fast path: it
+  /// allocates nothing and, on `shm`, calls nothing.
+  [[gnu::always_inline]] bool try_send(Correspondent& peer, const Envelope& envelope,
+                                       const void* buffer, std::size_t size) {
+    if (peer.backlog.is_linked()) [[unlikely]]
+      return false;
+    return transport_.try_send(peer, sizeof envelope + size, [&](std::byte* frame) {
+      copy_bytes(store(frame, envelope), buffer, size);
+      count(peer, size);
+    });
+  }
+  static Envelope envelope_of(Flags flags, std::size_t size, std::uint64_t tag,
+                              std::uint64_t data) {
+    constexpr std::uint8_t on_wire = PacketHeader::tagged | PacketHeader::has_data;
+    return {{PacketKind::message, static_cast<std::uint8_t>(static_cast<unsigned>(flags) & on_wire),
+             static_cast<std::uint16_t>(sizeof(Envelope) + size)},
+            tag,
+            data};
+  }
+
+  /// Any message.
+  Status send(Correspondent& peer, const Send& send);
+  void send(Correspondent& peer, const Control& control);
+  void send_status(Correspondent& peer, PacketKind kind, TransferId id, Status status);
+
+  /// Whether the application may start an operation with these flags now.
+  Status admit(Correspondent& peer, Flags flags);
+  /// A transfer for the caller to fill in and then submit.
+  Outgoing& create(Correspondent& peer, Purpose purpose);
+  static void set_source(Outgoing& transfer, const Scatter& source, Flags flags);
+  void submit(Outgoing& transfer);
+  /// Whether this many bytes of a read or write are offered rather than sent.
+  bool offers_access(std::uint64_t length) const {
+    return length > std::max(eager_limit_, max_ordered_size);
+  }
+
+  // These return false if the packet makes no sense.
+  bool on_done(Correspondent& peer, const Control& done);
+  bool on_fetch(Correspondent& peer, const Control& fetch);
+  bool on_share(Correspondent& peer, const Control& share);
+
+  bool has_backlog() const { return !backlog_.empty(); }
+  /// True if anything was sent.
+  bool flush();
+  void fail(Correspondent& peer);
+  void mark_awaited();
+
+ private:
+  static void count(Correspondent& peer, std::size_t bytes) {
+    ++peer.sent.messages;
+    peer.sent.bytes += bytes;
+  }
+  bool send_whole(Correspondent& peer, const Send& send, const Scatter& source);
+  void enqueue(Outgoing& transfer);
+  void add_to_backlog(Correspondent& peer);
+  bool flush(Correspondent& peer);
+  static std::size_t wanted_by(const Correspondent& peer);
+  std::size_t fill(Correspondent& peer, lane::Frame frame);
+  std::size_t write_packet(Outgoing& transfer, lane::Frame room, bool frame_is_empty);
+  std::size_t write_opening(Outgoing& transfer, lane::Frame room);
+  static std::size_t write_fragment(Outgoing& transfer, lane::Frame room);
+  void dequeue(Outgoing& transfer);
+  void end(Outgoing& transfer, Status status);
+
+  peer::Transport& transport_;
+  Completions& completions_;
+  RegionTable::Impl& regions_;
+  std::size_t eager_limit_;
+  List<Correspondent, &Correspondent::backlog> backlog_;
+  Transfers<Outgoing> transfers_;
+};
+
+}  // namespace weft::msg

@@ -1,0 +1,121 @@
+#include "core/msg/responder.hpp"
+
+#include "core/msg/atomic.hpp"
+
+namespace weft::msg {
+
+void Responder::on_read(Correspondent& peer, const Packet& packet) {
+  const TransferId to = packet.opening.reply_to;
+  auto lease = regions_.lease(packet.ranges.view(), {.read = true});
+  if (!lease) return outbox_.send_status(peer, PacketKind::refuse, to, Status::access_denied);
+  const Scatter memory = lease->memory;
+
+  // A small read is copied now, so that no later write can show in it.
+  if (!outbox_.offers_access(memory.size())) {
+    std::vector<std::byte> bytes = memory.copy();
+    lease.reset();
+    completions_.count(Operation::remote_read);
+    return reply(peer, to, std::move(bytes));
+  }
+  lease.reset();
+  Outgoing& transfer = outbox_.create(peer, Purpose::reply);
+  transfer.opening.reply_to = to;
+  transfer.opening.envelope.header.flags = PacketHeader::offered;
+  Outbox::set_source(transfer, memory, Flags::none);
+  transfer.ranges = packet.ranges;
+  transfer.from_region = transfer.wants_done = true;
+  transfer.operation = Operation::remote_read;
+  outbox_.submit(transfer);
+}
+
+void Responder::reply(Correspondent& peer, TransferId to, std::vector<std::byte> bytes) {
+  Outgoing& transfer = outbox_.create(peer, Purpose::reply);
+  transfer.opening.reply_to = to;
+  transfer.storage = std::move(bytes);
+  Outbox::set_source(transfer, Scatter(transfer.storage), Flags::none);
+  outbox_.submit(transfer);
+}
+
+Incoming& Responder::create(Correspondent& peer, const Packet& packet) {
+  Incoming& transfer = intake_.create(peer, *this);
+  transfer.opening = packet.opening;
+  transfer.ranges = packet.ranges;
+  transfer.completion.operation = Operation::remote_write;
+  return transfer;
+}
+
+void Responder::on_write(Correspondent& peer, const Packet& packet) {
+  Incoming& transfer = create(peer, packet);
+  if (const auto lease = regions_.lease(packet.ranges.view(), {.write = true})) {
+    transfer.sink = lease->memory;
+    transfer.into_region = true;
+  } else {
+    transfer.status = Status::access_denied;
+  }
+  intake_.begin(transfer, packet);
+}
+
+void Responder::on_atomic(Correspondent& peer, const Packet& packet) {
+  Incoming& transfer = create(peer, packet);
+  transfer.storage.resize(packet.opening.length);
+  transfer.sink = Scatter(transfer.storage);
+  intake_.begin(transfer, packet);
+}
+
+Status Responder::on_end(Incoming& transfer) {
+  if (transfer.status != Status::ok) return transfer.status;
+  if (transfer.opening.purpose == Purpose::atomic) return execute_atomic(transfer);
+  report_write(transfer);
+  return Status::ok;
+}
+
+Status Responder::execute_atomic(Incoming& transfer) {
+  const Opening& opening = transfer.opening;
+  const bool fetches = opening.reply_to != 0;
+  const bool writes = opening.operation != AtomicOperation::read;
+  auto lease = regions_.lease(transfer.ranges.view(), {.read = fetches, .write = writes});
+  if (!lease) {
+    if (fetches) {
+      outbox_.send_status(*transfer.peer, PacketKind::refuse, opening.reply_to,
+                          Status::access_denied);
+    }
+    return Status::access_denied;
+  }
+
+  const std::size_t size = lease->memory.size();
+  const std::size_t element = atomic_element_size(opening.operation, opening.type);
+  std::vector<std::byte> results(fetches ? size : 0);
+  std::size_t offset = 0;
+  for (const iovec& part : lease->memory.parts()) {
+    const std::byte* operands = writes ? transfer.storage.data() + offset : nullptr;
+    apply_atomic(opening.operation, opening.type, part.iov_len / element,
+                 {.target = static_cast<std::byte*>(part.iov_base),
+                  .operands = operands,
+                  .comparands = compares(opening.operation) ? operands + size : nullptr,
+                  .results = fetches ? results.data() + offset : nullptr});
+    offset += part.iov_len;
+  }
+  lease.reset();
+
+  if (!fetches) {
+    report_write(transfer);
+    return Status::ok;
+  }
+  completions_.count(Operation::remote_read);
+  reply(*transfer.peer, opening.reply_to, std::move(results));
+  return Status::ok;
+}
+
+void Responder::report_write(const Incoming& transfer) {
+  const Envelope& envelope = transfer.opening.envelope;
+  const bool has_data = (envelope.header.flags & PacketHeader::has_data) != 0;
+  completions_.note_event();
+  completions_.finish({.length = transfer.ranges.size(),
+                       .data = envelope.data,
+                       .peer = transport_.roster().id_of(*transfer.peer),
+                       .operation = Operation::remote_write,
+                       .has_data = has_data},
+                      has_data ? Flags::report : Flags::none);
+}
+
+}  // namespace weft::msg
