@@ -50,7 +50,10 @@ std::optional<JobPlace> job_place() {
   return std::nullopt;
 }
 
-std::uint64_t node_count() { return number_in_environment(node_count_variable).value_or(1); }
+std::uint64_t node_count() {
+  return std::clamp<std::uint64_t>(number_in_environment(node_count_variable).value_or(1), 1,
+                                   max_nodes);
+}
 
 std::optional<std::uint32_t> node_in_environment() {
   if (std::getenv(node_variable) != nullptr) {

@@ -24,6 +24,16 @@ void declare_option(CLI::App& app, const Option& option) {
   declared->required(option.required);
 }
 
+/// CLI11 would hand the words after `--` to the top level, so a wrapping command's are kept from
+/// it.
+char** end_of_options(const std::vector<Command>& commands, int argc, char** argv) {
+  const bool wraps =
+      argc > 1 && std::any_of(commands.begin(), commands.end(), [&](const auto& one) {
+        return one.name == argv[1] && one.trailing != nullptr;
+      });
+  return wraps ? std::find(argv, argv + argc, std::string_view("--")) : argv + argc;
+}
+
 }  // namespace
 
 int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
@@ -38,8 +48,9 @@ int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
   }
 
   // What follows a wrapped command's name is its own, even words that name a subcommand here.
+  char** const unparsed = end_of_options(commands, argc, argv);
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(unparsed - argv), argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : exit_usage;
   }
@@ -47,7 +58,10 @@ int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
   for (const Command& command : commands) {
     const CLI::App* parser = app.get_subcommand(command.name);
     if (!parser->parsed()) continue;
-    if (command.trailing != nullptr) *command.trailing = parser->remaining();
+    if (command.trailing != nullptr) {
+      *command.trailing = parser->remaining();
+      command.trailing->insert(command.trailing->end(), unparsed, argv + argc);
+    }
     return command.run();
   }
   return exit_usage;

@@ -44,7 +44,8 @@ bool has_address(const Port& port, const sockaddr& address) {
 const Port* local_port(const sockaddr* address) {
   const std::optional<std::uint32_t> node = host_node();
   for (const Port& port : fabric().ports) {
-    if (port.node != node || fabric().devices[port.device].removed) continue;
+    const bool here = port.node == node || (address != nullptr && has_listed_devices_of(port.node));
+    if (!here || fabric().devices[port.device].removed) continue;
     if (address != nullptr ? has_address(port, *address) : port.active && port.has_ip_address) {
       return &port;
     }

@@ -9,6 +9,8 @@
 namespace weft::soft {
 namespace {
 
+std::array<std::atomic<bool>, max_nodes> listed_nodes;
+
 std::vector<DeviceHandle>* make_device_handles() {
   auto* handles = new std::vector<DeviceHandle>(fabric().devices.count);
   for (std::uint32_t index = 0; index < handles->size(); ++index) {
@@ -70,6 +72,8 @@ bool attach_once() {
   return attached;
 }
 
+bool has_listed_devices_of(std::uint32_t node) { return listed_nodes[node]; }
+
 ibv_device* device_handle(std::uint32_t index) {
   static std::vector<DeviceHandle>* const handles = make_device_handles();
   return &(*handles)[index];
@@ -84,6 +88,7 @@ ibv_device** ibv_get_device_list(int* count) {
   if (!attach_once()) return Failure{ENOSYS};
   const std::optional<std::uint32_t> node = host_node();
   if (!node) return Failure{EINVAL};
+  listed_nodes[*node] = true;
   auto** list = new ibv_device*[fabric().devices.count + 1]();
   int found = 0;
   for (std::uint32_t index = 0; index < fabric().devices.count; ++index) {

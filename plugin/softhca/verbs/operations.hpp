@@ -24,6 +24,8 @@ int close_xrc_domain(ibv_xrcd* domain);
 
 /// Maps the fabric, or says once why it cannot.
 bool attach_once();
+/// A process that changes its node between listings stands on all of them.
+bool has_listed_devices_of(std::uint32_t node);
 /// The one handle of a device in this process.
 ibv_device* device_handle(std::uint32_t index);
 
