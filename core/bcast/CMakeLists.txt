@@ -1,6 +1,13 @@
 weft_core_layer(bcast
+  address_exchange.cpp
   agreement.cpp
+  broadcast.cpp
+  channel.cpp
   datagram.cpp
+  engine.cpp
+  group.cpp
+  joining.cpp
+  links.cpp
   member.cpp
   packet.cpp
   recovery.cpp

@@ -64,8 +64,8 @@ bool Member::receive(const Packet& packet, Rank sender, std::optional<Edge> edge
 void Member::neighbour_failed(Edge edge, std::string_view cause) {
   if (stream_.reports().has_left(edge)) return;  // Nobody on that side needs or owes anything.
   abort(position_.all_edges() & ~edge_bit(edge),
-        fmt::format("member {} lost member {}: {}", position_.self(),
-                    position_.neighbours()[edge].rank, cause));
+        fmt::format("member {} is gone, says member {}: {}", position_.neighbours()[edge].rank,
+                    position_.self(), cause));
 }
 
 void Member::advance(Time now) {

@@ -16,7 +16,9 @@ Engine::Engine(const EndpointOptions& options, Settings settings, std::function<
                   .addresses = options.addresses->impl(),
                   .statistics = statistics_,
                   .factory = [] { return std::make_unique<Correspondent>(); },
-                  .on_event = std::move(on_event)}) {}
+                  .on_event = std::move(on_event)}) {
+  transport_.roster().set_explaining(options.report_lost_peers);
+}
 
 void Engine::dispatch_any(Correspondent& sender, ByteView frame) {
   Packet packet;

@@ -82,7 +82,7 @@ void Roster::fail(Peer& peer, Status fate, std::string_view reason) {
 }
 
 Status Roster::explain(Peer& peer) {
-  if (!std::exchange(peer.explained, true)) {
+  if (explaining_ && !std::exchange(peer.explained, true)) {
     ++statistics_.peers_failed;
     log_line(LogLevel::error, peer.failure);
   }

@@ -46,6 +46,7 @@ class Roster {
   void fail(Peer& peer, Status fate, std::string_view reason);
   /// Logs why the peer failed, once, and gives the status for its operations.
   Status explain(Peer& peer);
+  void set_explaining(bool on) { explaining_ = on; }
   /// Peers whose lanes and operations have yet to be cleared.
   std::vector<Peer*>& newly_failed() { return newly_failed_; }
 
@@ -58,6 +59,7 @@ class Roster {
   AddressTable::Impl& table_;
   Factory factory_;
   Statistics& statistics_;
+  bool explaining_ = true;
   std::vector<std::unique_ptr<Peer>> peers_;
   std::unordered_map<std::uint64_t, Peer*> by_endpoint_;
   std::vector<Peer*> newly_failed_;

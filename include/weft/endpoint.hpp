@@ -102,6 +102,9 @@ struct EndpointOptions {
   RegionTable* regions = nullptr;      ///< Without one, peers can access no memory.
   const Settings* settings = nullptr;  ///< Copied. By default, process_settings().
   bool thread_safe = false;            ///< Otherwise the caller makes one call at a time.
+  /// Whether a lost peer is logged and counted. Turn it off if only the caller can tell a failure
+  /// from the normal end of a peer, and reports Endpoint::failure() itself.
+  bool report_lost_peers = true;
 };
 
 /// Reliable, ordered messages and remote memory access to any number of peers.

@@ -10,6 +10,6 @@ add_executable(bcast_plot plot.cpp)
 target_link_libraries(bcast_plot PRIVATE bcast_simulator)
 
 weft_add_gtest(broadcaster_test
-  SOURCES datagram_test.cpp
+  SOURCES broadcaster_test.cpp datagram_test.cpp exchange_test.cpp
   LIBRARIES weft_core LABELS threads softhca SOFT --nodes 1)
 target_compile_definitions(broadcaster_test PRIVATE WEFT_COMMAND="${WEFT_COMMAND}")

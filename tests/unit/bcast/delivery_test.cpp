@@ -164,7 +164,7 @@ TEST(Delivery, ADeadMemberFailsEveryoneElsesBroadcastsAndIsNamed) {
     if (&member == &outcome.members[10]) continue;
     ASSERT_EQ(member.statuses.size(), 30U);
     EXPECT_EQ(member.statuses.back(), Status::peer_failed);
-    EXPECT_TRUE(member.cause.ends_with("lost member 10: it died")) << member.cause;
+    EXPECT_TRUE(member.cause.starts_with("member 10 is gone")) << member.cause;
     EXPECT_TRUE(member.finished);
   }
 }

@@ -1,0 +1,89 @@
+#include "plugin/mpi/runtime.hpp"
+
+#include <chrono>
+#include <memory>
+#include <thread>
+
+#include "plugin/mpi/communicator.hpp"
+#include "plugin/mpi/host.hpp"
+
+namespace weft::mpi {
+
+Runtime* Runtime::get() {
+  static std::atomic<Runtime*> made = nullptr;
+  Runtime* runtime = made;
+  if (runtime == nullptr) {
+    int initialized = 0;
+    int finalized = 0;
+    PMPI_Initialized(&initialized);
+    PMPI_Finalized(&finalized);
+    if (initialized == 0 || finalized != 0) return nullptr;
+    static auto* const only = new Runtime;  // Never destroyed: MPI may end in an exit handler.
+    made = runtime = only;
+  }
+  return runtime->finalized_ ? nullptr : runtime;
+}
+
+Runtime::Runtime() {
+  const auto on_free = [](MPI_Comm, int, void* communicator, void* runtime) -> int {
+    static_cast<Runtime*>(runtime)->forget(static_cast<Communicator*>(communicator));
+    return MPI_SUCCESS;
+  };
+  check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_free, &key_, this));
+
+  // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, in every language.
+  const auto on_finalize = [](MPI_Comm, int, void* runtime, void*) -> int {
+    static_cast<Runtime*>(runtime)->finalize();
+    return MPI_SUCCESS;
+  };
+  int hook = MPI_KEYVAL_INVALID;
+  check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &hook, nullptr));
+  check(PMPI_Comm_set_attr(MPI_COMM_SELF, hook, this));
+  check(PMPI_Comm_free_keyval(&hook));
+}
+
+Communicator& Runtime::communicator(MPI_Comm handle) {
+  void* known = nullptr;
+  int found = 0;
+  check(PMPI_Comm_get_attr(handle, key_, &known, &found));
+  if (found != 0) return *static_cast<Communicator*>(known);
+
+  auto made = std::make_unique<Communicator>(*this, handle);
+  check(PMPI_Comm_set_attr(handle, key_, made.get()));
+  const std::lock_guard lock(mutex_);
+  return **communicators_.insert(made.release()).first;
+}
+
+Result<Broadcaster*> Runtime::broadcaster() {
+  const std::lock_guard lock(mutex_);
+  if (!broadcaster_) {
+    auto opened = Broadcaster::open();
+    if (!opened) return tl::unexpected(opened.error());
+    broadcaster_ = std::move(*opened);
+  }
+  return &*broadcaster_;
+}
+
+void Runtime::forget(Communicator* communicator) {
+  const std::unique_ptr<Communicator> owned(communicator);
+  const std::lock_guard lock(mutex_);
+  communicators_.erase(communicator);
+}
+
+void Runtime::finalize() {
+  finalized_ = true;
+  for (Communicator* communicator : communicators_) communicator->leave();
+  if (broadcaster_) {
+    // Without a time limit: another rank may compute for hours, and then need a repair.
+    HostProgress host;
+    while (!broadcaster_->drained()) {
+      host.step();
+      std::this_thread::sleep_for(std::chrono::microseconds(50));
+    }
+    broadcaster_.reset();
+  }
+  if (fallbacks_ > 0) record_statistics({.bcast = {.fallback = fallbacks_}});
+  PMPI_Comm_free_keyval(&key_);
+}
+
+}  // namespace weft::mpi
