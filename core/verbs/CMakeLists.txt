@@ -3,6 +3,7 @@ weft_core_layer(verbs
   device.cpp
   gid.cpp
   objects.cpp
+  path.cpp
   port.cpp
   queue_pair.cpp
   registration_cache.cpp

@@ -13,7 +13,6 @@ namespace weft::verbs {
 namespace {
 
 constexpr std::uint16_t full_member = 0x8000;
-constexpr std::uint8_t routed_hop_limit = 64;
 
 struct TableGid {
   Gid gid;
@@ -230,19 +229,6 @@ Result<Port> Port::open(std::string_view device_name, std::uint8_t number,
               .traffic_class =
                   options.traffic_class ? *options.traffic_class : default_traffic_class(*port),
               .needs_grh = port->is_ethernet() || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0};
-}
-
-ibv_ah_attr Port::path_to(const Gid& remote_gid, std::uint16_t remote_lid) const {
-  ibv_ah_attr path = {.dlid = remote_lid, .sl = service_level, .port_num = number};
-  const bool other_subnet = remote_gid != Gid{} && subnet_prefix(remote_gid) != subnet_prefix(gid);
-  if (needs_grh || other_subnet) {
-    path.is_global = 1;
-    path.grh = {.dgid = to_ibv_gid(remote_gid),
-                .sgid_index = gid_index,
-                .hop_limit = routed_hop_limit,
-                .traffic_class = traffic_class};
-  }
-  return path;
 }
 
 bool Port::is_active() const {

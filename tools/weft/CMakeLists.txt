@@ -9,6 +9,14 @@ add_executable(weft_tool
   display.cpp
   info.cpp
   main.cpp
+  ping/conversation.cpp
+  ping/directory.cpp
+  ping/echo.cpp
+  ping/link.cpp
+  ping/mcast.cpp
+  ping/ping.cpp
+  ping/stock.cpp
+  ping/tester.cpp
   report/job.cpp
   report/page.cpp
   report/report.cpp
@@ -34,3 +42,4 @@ target_link_libraries(weft_tool PRIVATE weft_command_line weft weft_format
 install(TARGETS weft_tool RUNTIME DESTINATION bin)
 target_link_libraries(weft_tool PRIVATE weft_soft_fabric PkgConfig::hwloc)
 add_dependencies(weft_tool weft-softhca)
+target_link_libraries(weft_tool PRIVATE PkgConfig::ibverbs Threads::Threads)

@@ -1,12 +1,14 @@
 #include "tools/weft/command.hpp"
 #include "tools/weft/info.hpp"
+#include "tools/weft/ping/commands.hpp"
 #include "tools/weft/report/report.hpp"
 #include "tools/weft/run/commands.hpp"
 #include "tools/weft/soft.hpp"
 
 int main(int argc, char** argv) {
   using namespace weft::tool;
-  const std::vector<Command> commands = {info_command(), report_command(), run_command(),
-                                         env_command(),  soft_command(),   soft_control_command()};
+  const std::vector<Command> commands = {info_command(),  report_command(),      ping_command(),
+                                         mcast_command(), run_command(),         env_command(),
+                                         soft_command(),  soft_control_command()};
   return dispatch(commands, argc, argv);
 }
