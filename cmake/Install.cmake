@@ -12,13 +12,15 @@ install(FILES cmake/WeftConfig.cmake ${PROJECT_BINARY_DIR}/WeftConfigVersion.cma
 configure_file(cmake/weft.pc.in weft.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/weft.pc DESTINATION lib/pkgconfig)
 
-file(GLOB weft_man_pages CONFIGURE_DEPENDS docs/man/*.[1-9])
-foreach(page IN LISTS weft_man_pages)
-  string(REGEX MATCH ".$" section ${page})
-  install(FILES ${page} DESTINATION share/man/man${section})
-endforeach()
+add_custom_command(OUTPUT weft.1
+  COMMAND ${PROJECT_SOURCE_DIR}/cmake/man_page $<TARGET_FILE:weft_tool>
+          ${PROJECT_SOURCE_DIR}/docs/man/weft.1.in weft.1
+  DEPENDS weft_tool cmake/man_page docs/man/weft.1.in VERBATIM)
+add_custom_target(man_page ALL DEPENDS weft.1)
+install(FILES ${PROJECT_BINARY_DIR}/weft.1 DESTINATION share/man/man1)
+install(FILES docs/man/fi_weft.7 DESTINATION share/man/man7)
 
 # Laid out as in the source tree, so that the manual's links hold.
 install(FILES README.md LICENSE DESTINATION share/doc/weft OPTIONAL)
-install(DIRECTORY docs examples DESTINATION share/doc/weft OPTIONAL)
-install(DIRECTORY configs DESTINATION share/weft OPTIONAL)
+install(DIRECTORY docs examples DESTINATION share/doc/weft OPTIONAL PATTERN man EXCLUDE)
+install(DIRECTORY configs DESTINATION share/weft)
