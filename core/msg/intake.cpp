@@ -77,7 +77,7 @@ bool Intake::on_refuse(Correspondent& peer, const Control& refuse) {
 void Intake::end(Incoming& transfer, Status status) {
   Correspondent& peer = *transfer.peer;
   if (peer.stream == &transfer) peer.stream = nullptr;
-  shared_copies_ -= transfer.share_pending ? 1 : 0;
+  end_share(transfer);
   const bool direct =
       transfer.stage == Incoming::Stage::copying || transfer.stage == Incoming::Stage::reading;
   const std::uint64_t fetched = direct && status == Status::ok ? transfer.length : 0;

@@ -41,6 +41,7 @@ class Intake {
   // In intake_pull.cpp.
   void offer_share(Incoming& transfer);
   void copy(Incoming& transfer, std::uint64_t until);
+  void end_share(Incoming& transfer);
   void finish_copy(Incoming& transfer);
   bool start_reads(Incoming& transfer);
 

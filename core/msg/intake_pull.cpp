@@ -75,8 +75,12 @@ void Intake::copy(Incoming& transfer, std::uint64_t until) {
   }
 }
 
+void Intake::end_share(Incoming& transfer) {
+  if (std::exchange(transfer.share_pending, false)) --shared_copies_;
+}
+
 void Intake::finish_copy(Incoming& transfer) {
-  shared_copies_ -= std::exchange(transfer.share_pending, false) ? 1 : 0;
+  end_share(transfer);
   transfer.ticket = 0;
   if (std::exchange(transfer.status, Status::ok) != Status::ok) return fetch(transfer);
   end(transfer, Status::ok);
@@ -84,9 +88,11 @@ void Intake::finish_copy(Incoming& transfer) {
 
 bool Intake::on_shared(Correspondent& peer, const Control& shared) {
   Incoming* transfer = transfers_.find(shared.header.id, peer, Incoming::Stage::copying);
-  if (transfer == nullptr || !transfer->share_pending || transfer->hook.is_linked()) return false;
+  if (transfer == nullptr || !transfer->share_pending) return false;
   if (shared.code != 0) transfer->status = Status::system_error;
-  finish_copy(*transfer);
+  end_share(*transfer);
+  // The sender may be done before this side has begun.
+  if (!transfer->hook.is_linked()) finish_copy(*transfer);
   return true;
 }
 

@@ -10,6 +10,8 @@ namespace {
 
 /// MAX_CONNECTIONS is for the process, and an MPI library opens several endpoints.
 std::atomic<std::uint32_t> trunks_in_process{0};
+/// Set by an endpoint at the limit that has no idle connection itself.
+std::atomic<bool> room_wanted{false};
 
 constexpr Duration soon = std::chrono::milliseconds(10);
 
@@ -72,7 +74,9 @@ Connection& Connector::create(Peer& peer, Route::Directions directions, Time now
 Result<Trunk*> Connector::create_trunk(Lane lane, Time now) {
   if (++trunks_in_process > settings_.max_connections) {
     --trunks_in_process;
-    return fail(make_room(now) ? Status::again : Status::in_use,
+    const bool making_room = make_room(now);
+    room_wanted = !making_room;
+    return fail(making_room ? Status::again : Status::in_use,
                 "this process has its limit of {} connections; raise FI_WEFT_MAX_CONNECTIONS",
                 settings_.max_connections);
   }
@@ -300,6 +304,7 @@ void Connector::housekeep(Time now) {
     connection.peer.flow->heard |= std::exchange(link.heard, false);
     connection.peer.awaited |= !connection.route.settled();
   }
+  if (room_wanted && make_room(now)) room_wanted = false;
 }
 
 void Connector::close_all() {

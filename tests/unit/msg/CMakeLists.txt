@@ -1,1 +1,15 @@
 weft_add_gtest(atomic_test SOURCES atomic_test.cpp LIBRARIES weft_core LABELS threads)
+
+add_library(test_cluster STATIC cluster.cpp)
+target_compile_options(test_cluster PRIVATE -O1)
+target_link_libraries(test_cluster PUBLIC weft_core GTest::gtest)
+
+weft_add_gtest(endpoint_test
+  SOURCES connections_test.cpp messages_test.cpp remote_access_test.cpp
+  LIBRARIES test_cluster LABELS threads SOFT --link ib)
+
+# Late requests show a buffer that is reused too early.
+add_test(NAME endpoint_test_on_a_bad_fabric
+  COMMAND ${WEFT_COMMAND} soft --link roce --loss 0.1 --duplicate 0.05 --reorder 0.05 --delay 50
+          --inline 32 $<TARGET_FILE:endpoint_test> --gtest_filter=-*/shm)
+set_tests_properties(endpoint_test_on_a_bad_fabric PROPERTIES LABELS quick TIMEOUT 300)
