@@ -1,5 +1,7 @@
 #include "core/msg/region_table.hpp"
 
+#include <algorithm>
+
 #include "core/base/error.hpp"
 #include "core/base/identity.hpp"
 
@@ -30,6 +32,27 @@ Result<> RegionTable::Impl::withdraw(RegionKey key) {
   return {};
 }
 
+Result<> RegionTable::Impl::count_writes(RegionKey key, Counter* counter) {
+  const std::lock_guard lock(mutex_);
+  const auto found = regions_.find(key);
+  if (found == regions_.end()) return fail(Status::not_found, "no region has key {:#x}", key);
+  found->second.writes = counter;
+  counts_writes_ = true;
+  return {};
+}
+
+void RegionTable::Impl::note_write(std::span<const RemoteRange> ranges) {
+  if (!counts_writes_) return;
+  const std::lock_guard lock(mutex_);
+  for (auto range = ranges.begin(); range != ranges.end(); ++range) {
+    const auto found = regions_.find(range->key);
+    const bool is_first = std::ranges::find(ranges, range->key, &RemoteRange::key) == range;
+    if (is_first && found != regions_.end() && found->second.writes != nullptr) {
+      ++found->second.writes->succeeded;
+    }
+  }
+}
+
 std::optional<msg::Lease> RegionTable::Impl::lease(std::span<const RemoteRange> ranges,
                                                    msg::Rights needed) {
   msg::Lease lease{std::unique_lock(mutex_)};
@@ -56,5 +79,9 @@ Result<RegionKey> RegionTable::expose(const RegionOptions& options) {
 }
 
 Result<> RegionTable::withdraw(RegionKey key) { return impl_->withdraw(key); }
+
+Result<> RegionTable::count_writes(RegionKey key, Counter* counter) {
+  return impl_->count_writes(key, counter);
+}
 
 }  // namespace weft

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
@@ -27,6 +28,9 @@ class RegionTable::Impl {
  public:
   Result<RegionKey> expose(const RegionOptions& options);
   Result<> withdraw(RegionKey key);
+  Result<> count_writes(RegionKey key, Counter* counter);
+  /// Counts one write in the counter of each region that the ranges name.
+  void note_write(std::span<const RemoteRange> ranges);
 
   /// Empty unless every range lies in a region that grants the rights.
   std::optional<msg::Lease> lease(std::span<const RemoteRange> ranges, msg::Rights needed);
@@ -37,9 +41,11 @@ class RegionTable::Impl {
     std::uint64_t size;
     std::uint64_t base;
     msg::Rights rights;
+    Counter* writes = nullptr;
   };
 
   std::mutex mutex_;
+  std::atomic<bool> counts_writes_{false};  // Spares the lock where nothing was ever counted.
   std::unordered_map<RegionKey, Region> regions_;
 };
 

@@ -101,15 +101,21 @@ Status Responder::execute_atomic(Incoming& transfer) {
     report_write(transfer);
     return Status::ok;
   }
+  if (writes) count_in_regions(transfer);
   completions_.count(Operation::remote_read);
   reply(*transfer.peer, opening.reply_to, std::move(results));
   return Status::ok;
 }
 
+void Responder::count_in_regions(const Incoming& transfer) {
+  regions_.note_write(transfer.ranges.view());
+  completions_.note_event();
+}
+
 void Responder::report_write(const Incoming& transfer) {
   const Envelope& envelope = transfer.opening.envelope;
   const bool has_data = (envelope.header.flags & PacketHeader::has_data) != 0;
-  completions_.note_event();
+  count_in_regions(transfer);
   completions_.finish({.length = transfer.ranges.size(),
                        .data = envelope.data,
                        .peer = transport_.roster().id_of(*transfer.peer),

@@ -24,6 +24,7 @@ class Responder final : private Recipient {
   Status on_end(Incoming& transfer) override;
   Status execute_atomic(Incoming& transfer);
   void reply(Correspondent& peer, TransferId to, std::vector<std::byte> bytes);
+  void count_in_regions(const Incoming& transfer);
   void report_write(const Incoming& transfer);
 
   peer::Transport& transport_;

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 
+#include "weft/completion.hpp"
 #include "weft/error.hpp"
 #include "weft/export.hpp"
 
@@ -37,6 +38,11 @@ class WEFT_API RegionTable {
 
   /// Operations that arrive afterwards complete in error at their initiator.
   Result<> withdraw(RegionKey key);
+
+  /// Counts each write or changing atomic on the region once it has taken effect, and wakes the
+  /// endpoint that served it. `counter` must stay until the region is withdrawn. Null stops
+  /// counting.
+  Result<> count_writes(RegionKey key, Counter* counter);
 
   class Impl;
   Impl& impl() const { return *impl_; }

@@ -17,6 +17,11 @@ Counter::Counter(Domain& domain, void* context)
   ops = &operations;
 }
 
+void Counter::before_close() {
+  domain_->region_counters().remove(*this);
+  Waitable::before_close();
+}
+
 bool Counter::is_ready() {
   const std::lock_guard lock(mutex_);
   if (goals_.empty()) return total() != seen_total_;

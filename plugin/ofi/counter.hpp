@@ -14,11 +14,12 @@ class Counter final : public fid_cntr, public Waitable {
   Counter(Domain& domain, void* context);
 
   int control(int command, void* argument) { return describe_wait_object(command, argument); }
+  void before_close();
   /// While threads wait, whether one of them may go on; otherwise whether a count is unread.
   bool is_ready() override;
   bool has_news(std::uint64_t& checkpoint) override;
 
-  const Domain& domain() const { return *domain_; }
+  Domain& domain() const { return *domain_; }
   /// What the core counts in.
   weft::Counter& counts() { return counts_; }
   int add(std::uint64_t amount);

@@ -6,6 +6,7 @@
 
 #include "plugin/ofi/event_queue.hpp"
 #include "plugin/ofi/fabric.hpp"
+#include "plugin/ofi/region_counters.hpp"
 #include "weft/memory.hpp"
 
 namespace weft::ofi {
@@ -23,6 +24,7 @@ class Domain : public fid_domain, public Shared {
   std::uint64_t capabilities() const { return capabilities_; }
   std::uint32_t address_format() const { return address_format_; }
   RegionTable& regions() const { return *regions_; }
+  RegionCounters& region_counters() { return region_counters_; }
   /// Where events go that have no queue of their own; may be null.
   EventQueue* events() const { return events_.get(); }
 
@@ -49,6 +51,7 @@ class Domain : public fid_domain, public Shared {
   int region_mode_;
   std::uint64_t capabilities_;
   std::uint32_t address_format_;
+  RegionCounters region_counters_;
   // Shared with the regions: MPI programs leave windows open, and the MPI then closes the domain.
   std::shared_ptr<RegionTable> regions_ = std::make_shared<RegionTable>();
 };

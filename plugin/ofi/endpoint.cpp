@@ -169,21 +169,34 @@ int Endpoint::enable() {
 }
 
 void Endpoint::attach_listeners() {
-  const auto add = [this](Waitable* waitable, Queues queues) {
-    if (waitable != nullptr && std::ranges::count(listeners_, waitable, &Listener::waitable) == 0) {
-      listeners_.push_back({waitable, queues});
-    }
-  };
-  add(transmit_.queue.get(),
-      transmit_.queue.get() == receive_.queue.get() ? Queues::both : Queues::send);
-  add(receive_.queue.get(), Queues::receive);
-  for (const Use<Counter>& each : counters_) add(each.get(), Queues{});
-  if (has_background_events()) add(events(), Queues{});
-  for (const Listener& listener : listeners_) listener.waitable->attach(*this, listener.queues);
+  add_listener(transmit_.queue.get(),
+               transmit_.queue.get() == receive_.queue.get() ? Queues::both : Queues::send);
+  add_listener(receive_.queue.get(), Queues::receive);
+  for (const Use<Counter>& each : counters_) add_listener(each.get(), Queues{});
+  if (has_background_events()) add_listener(events(), Queues{});
+  domain_->region_counters().add(*this);
+}
+
+void Endpoint::add_listener(Waitable* listener, Queues queues) {
+  std::unique_lock lock(mutex_);
+  if (listener == nullptr || std::ranges::count(listeners_, listener) != 0) return;
+  listeners_.push_back(listener);
+  lock.unlock();
+  listener->attach(*this, queues);
+}
+
+void Endpoint::remove_listener(Waitable& listener) {
+  listener.detach(*this);
+  const std::lock_guard lock(mutex_);
+  std::erase(listeners_, &listener);
+}
+
+void Endpoint::remove_listeners() {
+  while (!listeners_.empty()) remove_listener(*listeners_.back());
 }
 
 void Endpoint::before_close() {
-  for (const Listener& listener : listeners_) listener.waitable->detach(*this);
+  domain_->region_counters().remove(*this);
   name_server_.reset();
 }
 
@@ -224,13 +237,11 @@ void Endpoint::progress(Queues queues) {
 }
 
 void Endpoint::arm() {
-  {
-    const std::lock_guard lock(mutex_);
-    prepare_wait();
-    collect(Queues::send);
-    collect(Queues::receive);
-  }
-  for (const Listener& listener : listeners_) listener.waitable->wake_if_ready();
+  const std::lock_guard lock(mutex_);
+  prepare_wait();
+  collect(Queues::send);
+  collect(Queues::receive);
+  for (Waitable* listener : listeners_) listener->wake_if_ready();
 }
 
 void Endpoint::deliver(const Completion& completion, std::string cause) {

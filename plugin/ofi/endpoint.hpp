@@ -57,6 +57,11 @@ class Endpoint : public fid_ep, public Shared {
   virtual Status write(const Access&) { return Status::unsupported; }
   virtual Status update(const Atomic&) { return Status::unsupported; }
 
+  /// From now on `listener` drives this endpoint and is woken by it. Null or a repeat does nothing.
+  void add_listener(Waitable* listener, Queues queues);
+  void remove_listener(Waitable& listener);
+  void remove_listeners();
+
   /// Makes progress and adds to the bound queues at least what `queues` hold, up to a batch.
   void progress(Queues queues);
   /// Makes the wait descriptors signal what happens next, and wakes whoever has news already.
@@ -99,10 +104,6 @@ class Endpoint : public fid_ep, public Shared {
     std::uint64_t operation_flags = 0;
     bool reports_all = false;
   };
-  struct Listener {
-    Waitable* waitable;
-    Queues queues;
-  };
 
   const Direction& direction(Queues queue) const {
     return queue == Queues::send ? transmit_ : receive_;
@@ -134,7 +135,7 @@ class Endpoint : public fid_ep, public Shared {
   Direction transmit_;
   Direction receive_;
   std::array<Use<Counter>, operation_count> counters_;
-  std::vector<Listener> listeners_;  // Fixed from fi_enable to fi_close.
+  std::vector<Waitable*> listeners_;
   std::mutex mutex_;
 
   Address address_;

@@ -34,8 +34,9 @@ class HintCheck {
   }
 
   void traffic_class(std::uint32_t wanted) {
-    require(wanted == FI_TC_UNSPEC || wanted == FI_TC_BEST_EFFORT,
-            "tclass is set by FI_WEFT_TRAFFIC_CLASS, not by hints");
+    // A label such as FI_TC_LOW_LATENCY only says what the traffic is like.
+    require(wanted == FI_TC_UNSPEC || (wanted & FI_TC_LABEL) != 0,
+            "a DSCP value in tclass is not applied; set FI_WEFT_TRAFFIC_CLASS");
   }
 
   const std::string& unmet() const { return unmet_; }

@@ -2,6 +2,7 @@
 // descriptors are never looked at.
 #include <optional>
 
+#include "plugin/ofi/counter.hpp"
 #include "plugin/ofi/domain.hpp"
 
 namespace weft::ofi {
@@ -31,13 +32,22 @@ class MemoryRegion : public fid_mr {
   }
 
   /// A region is open to all of the domain's endpoints, and enabled, from the start.
-  int bind(struct fid* object, std::uint64_t) {
-    return object->fclass == FI_CLASS_EP ? 0 : -FI_ENOSYS;
+  int bind(struct fid* object, std::uint64_t flags) {
+    if (object->fclass == FI_CLASS_EP) return 0;
+    if (object->fclass != FI_CLASS_CNTR || counter_ || !table_) return -FI_EINVAL;
+    if (flags != FI_REMOTE_WRITE) return -FI_EBADFLAGS;
+    auto& counter = object_of<Counter>(object);
+    if (&counter.domain().regions() != table_.get()) return -FI_EDOMAIN;
+    counter.domain().region_counters().add(counter);
+    counter_ = Use(counter);
+    const Result<> counted = table_->count_writes(key, &counter.counts());
+    return counted ? 0 : report(counted.error());
   }
   int control(int command, void*) { return command == FI_ENABLE ? 0 : -FI_ENOSYS; }
 
  private:
   std::shared_ptr<RegionTable> table_;
+  Use<Counter> counter_;
 };
 
 RegionOptions region_options(const fi_mr_attr& attributes, int mode) {

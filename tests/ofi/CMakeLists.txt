@@ -1,0 +1,18 @@
+set(provider_folder $<TARGET_FILE_DIR:weft-fi>)
+
+weft_add_gtest(ofi_test
+  SOURCES address_test.cpp atomic_test.cpp collective_test.cpp datagram_test.cpp getinfo_test.cpp
+          message_test.cpp party.cpp remote_access_test.cpp waiting_test.cpp
+  LIBRARIES PkgConfig::fabric
+  LABELS threads)
+set_target_properties(ofi_test PROPERTIES UNITY_BUILD ON)
+target_compile_definitions(ofi_test PRIVATE PROVIDER_FOLDER="${provider_folder}")
+add_dependencies(ofi_test weft-fi)
+
+add_test(NAME ofi_test_on_the_software_hca COMMAND ${WEFT_COMMAND} soft $<TARGET_FILE:ofi_test>)
+set_tests_properties(ofi_test_on_the_software_hca PROPERTIES
+  LABELS softhca TIMEOUT 300 ENVIRONMENT "FI_WEFT_LANES=ud,rc;OFI_TEST_HAS_PORT=1")
+
+add_test(NAME ofi_stock_tools
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stock_tools.sh ${WEFT_COMMAND} ${provider_folder})
+set_tests_properties(ofi_stock_tools PROPERTIES LABELS softhca TIMEOUT 300)
