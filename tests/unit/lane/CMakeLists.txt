@@ -1,0 +1,1 @@
+weft_add_gtest(lane_test SOURCES reliability_test.cpp shm_ring_test.cpp LIBRARIES weft_core)

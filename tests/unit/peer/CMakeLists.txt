@@ -1,0 +1,1 @@
+weft_add_gtest(peer_test SOURCES address_table_test.cpp route_test.cpp LIBRARIES weft_core)
