@@ -22,3 +22,8 @@ set_tests_properties(bench_tables_hold_medians_and_ratios PROPERTIES LABELS "too
 
 add_executable(fabric_latency fabric_latency.cpp)
 target_link_libraries(fabric_latency PRIVATE PkgConfig::fabric)
+
+foreach(mpi IN LISTS WEFT_MPIS)
+  add_executable(bcast_bench-${mpi} bcast.cpp)
+  target_link_libraries(bcast_bench-${mpi} PRIVATE mpi_payload-${mpi})
+endforeach()
