@@ -78,19 +78,25 @@ TEST(Memory, RegistrationChecksRightsAndMappings) {
 }
 
 TEST(Memory, EveryRegistrationCountsAgainstMemlockOverlapsToo) {
-  if (!on_fabric("--memlock 3MiB")) return;
+  if (!on_fabric("--memlock 1MiB")) return;
   Node node(0);
-  ibv_mr* overlap = node.make_mr(node.buffer.data(), Node::buffer_size, 0);
-  ASSERT_NE(overlap, nullptr);
-  // The buffer is not aligned, so each registration pins one page more than a mebibyte.
-  EXPECT_EQ(node.make_mr(node.buffer.data(), Node::buffer_size, 0), nullptr);
+  if (node.mr != nullptr) node.destroy(node.mr);
+  const std::size_t page = getpagesize();
+  std::uint8_t* boundary =
+      &node.buffer[page - reinterpret_cast<std::uintptr_t>(node.buffer.data()) % page];
+  ibv_mr* last = nullptr;
+  // Two bytes across a boundary pin two pages.
+  for (std::size_t pinned = 0; pinned < 1 << 20; pinned += 2 * page) {
+    ASSERT_NE(last = node.make_mr(boundary - 1, 2, 0), nullptr);
+  }
+  EXPECT_EQ(node.make_mr(boundary, 1, 0), nullptr);
   EXPECT_EQ(errno, ENOMEM);
-  node.destroy(overlap);
-  EXPECT_NE(node.make_mr(node.buffer.data(), Node::buffer_size, 0), nullptr);
-  EXPECT_EQ(counter("registered_bytes_peak"), 2 * (Node::buffer_size + getpagesize()));
+  node.destroy(last);
+  EXPECT_NE(node.make_mr(boundary, 1, 0), nullptr);
+  EXPECT_EQ(counter("registered_bytes_peak"), 1U << 20);
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
-  EXPECT_EQ(limit.rlim_cur, 3U << 20);
+  EXPECT_EQ(limit.rlim_cur, 1U << 20);
 }
 
 ibv_wc_status send_after_fork() {

@@ -15,12 +15,13 @@ std::uint8_t pattern_byte(std::size_t index, int seed) { return seed + index * 7
 
 }  // namespace
 
-bool on_fabric(const std::string& options) {
+bool on_fabric(const std::string& options, int nodes) {
   if (std::getenv("RIG_OWN_FABRIC") != nullptr) return true;
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
-  const std::string command =
-      "RIG_OWN_FABRIC=1 weft soft --nodes 3 " + options + " /proc/" + std::to_string(getpid()) +
-      "/exe --gtest_brief=1 --gtest_filter=" + test.test_suite_name() + "." + test.name();
+  const std::string command = "RIG_OWN_FABRIC=1 weft soft --nodes " + std::to_string(nodes) + " " +
+                              options + " /proc/" + std::to_string(getpid()) +
+                              "/exe --gtest_brief=1 --gtest_filter=" + test.test_suite_name() +
+                              "." + test.name();
   EXPECT_EQ(std::system(command.c_str()), 0) << command;
   return false;
 }
@@ -61,9 +62,11 @@ ibv_qp_state state_of(ibv_qp* queue_pair) {
 Node::Node(int number) {
   setenv("WEFT_SOFT_NODE", std::to_string(number).c_str(), 1);
   ibv_device** devices = ibv_get_device_list(nullptr);
-  if (devices == nullptr || devices[0] == nullptr) throw std::runtime_error("no software HCA");
-  context = own(ibv_open_device(devices[0]), ibv_close_device);
+  if (devices != nullptr && devices[0] != nullptr) {
+    context = own(ibv_open_device(devices[0]), ibv_close_device);
+  }
   ibv_free_device_list(devices);
+  if (context == nullptr) throw std::runtime_error("no software HCA");
   pd = own(ibv_alloc_pd(context), ibv_dealloc_pd);
   channel = own(ibv_create_comp_channel(context), ibv_destroy_comp_channel);
   cq = make_cq(2048);

@@ -19,7 +19,7 @@ inline constexpr int all_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRI
 
 /// Runs the current test again on a fabric of its own with these options, and returns false.
 /// There it returns true.
-bool on_fabric(const std::string& options);
+bool on_fabric(const std::string& options, int nodes = 3);
 
 /// Runs `weft soft-control`.
 void control(const std::string& arguments);
