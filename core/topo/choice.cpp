@@ -46,11 +46,11 @@ Result<Placement> placement_for(const SurveyOptions& options, const Machine& mac
     return placement;
   }
   const unsigned last = machine.cpus.empty() ? 0 : *machine.cpus.rbegin();
-  if (*options.cpu > last || !machine.cpus.contains(*options.cpu)) {
+  placement.cpus = {static_cast<unsigned>(*options.cpu)};
+  if (*options.cpu > last || domains_with(machine.numa_nodes, placement.cpus).empty()) {
     return fail(Status::invalid_argument, "the machine has no CPU {}; it has {}, numbered up to {}",
                 *options.cpu, machine.cpus.size(), last);
   }
-  placement.cpus = {static_cast<unsigned>(*options.cpu)};
   return placement;
 }
 
@@ -59,7 +59,7 @@ Result<Placement> placement_for(const SurveyOptions& options, const Machine& mac
 Result<verbs::Port> choose_port(const Settings& settings) {
   const auto chosen = chosen_port(settings);
   if (!chosen) return fail(chosen);
-  auto port = verbs::Port::open(chosen->device, chosen->number, path_options(settings));
+  auto port = verbs::Port::open(chosen->device, chosen->number, verbs::PathOptions::from(settings));
   if (!port && port.error().status == Status::not_found) port.error().status = Status::device_error;
   return port;
 }

@@ -44,13 +44,6 @@ void add_device_facts(PortDescription& port, const verbs::Device& device) {
 
 }  // namespace
 
-verbs::PathOptions path_options(const Settings& settings) {
-  return {.gid = settings.gid,
-          .pkey = settings.pkey,
-          .service_level = static_cast<std::uint8_t>(settings.service_level),
-          .traffic_class = settings.traffic_class};
-}
-
 PortDescription describe_port(const verbs::PortStatus& status) {
   PortDescription port{.name = status.name(),
                        .device = status.device,
@@ -77,7 +70,7 @@ std::vector<PortDescription> host_ports(const Settings& settings) {
   for (const std::string& name : verbs::Device::names()) {
     if (auto device = verbs::Device::open(name)) devices.push_back(std::move(*device));
   }
-  const verbs::PathOptions options = path_options(settings);
+  const verbs::PathOptions options = verbs::PathOptions::from(settings);
   std::vector<PortDescription> ports;
   for (const verbs::PortStatus& status : verbs::list_ports(options)) {
     PortDescription& port = ports.emplace_back(describe_port(status));

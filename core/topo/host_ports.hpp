@@ -7,8 +7,6 @@
 
 namespace weft::topo {
 
-verbs::PathOptions path_options(const Settings& settings);
-
 PortDescription describe_port(const verbs::PortStatus& status);
 
 /// This host's ports as they are now, with all that is known without the topology.

@@ -62,7 +62,7 @@ Domains domains_of(hwloc_topology_t topology, hwloc_obj_type_t type) {
   Domains domains;
   hwloc_obj_t object = nullptr;
   while ((object = hwloc_get_next_obj_by_type(topology, type, object)) != nullptr) {
-    CpuSet cpus = cpus_in(object->cpuset);
+    CpuSet cpus = cpus_in(object->complete_cpuset);
     const unsigned number = type == HWLOC_OBJ_NUMANODE ? object->os_index : object->logical_index;
     if (!cpus.empty()) domains[number] = std::move(cpus);
   }
@@ -127,7 +127,7 @@ void read_devices(hwloc_topology_t topology, Machine& machine) {
     if (device->attr->osdev.type != HWLOC_OBJ_OSDEV_OPENFABRICS || device->name == nullptr)
       continue;
     DevicePlace& place = machine.devices[device->name];
-    place.cpus = cpus_in(hwloc_get_non_io_ancestor_obj(topology, device)->cpuset);
+    place.cpus = cpus_in(hwloc_get_non_io_ancestor_obj(topology, device)->complete_cpuset);
     if (device->parent->type == HWLOC_OBJ_PCI_DEVICE) {
       const auto& pci = device->parent->attr->pcidev;
       place.pci = {pci.domain, pci.bus, pci.dev, pci.func};

@@ -22,7 +22,7 @@ struct DevicePlace {
 
 /// What the choice of a port needs from an hwloc topology, which is freed once this is copied.
 struct Machine {
-  CpuSet cpus;
+  CpuSet cpus;  ///< Those in service. Domains also hold the CPUs that are offline or reserved.
   Domains numa_nodes;
   Domains packages;
   Domains cores;

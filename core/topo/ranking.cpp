@@ -80,9 +80,12 @@ bool overlap(const std::vector<unsigned>& a, const std::vector<unsigned>& b) {
   return std::find_first_of(a.begin(), a.end(), b.begin(), b.end()) != a.end();
 }
 
+bool is_everywhere(const CpuSet& cpus, const Machine& machine) {
+  return std::includes(cpus.begin(), cpus.end(), machine.cpus.begin(), machine.cpus.end());
+}
+
 bool is_bound(const Machine& machine, const Placement& placement) {
-  return !placement.cpus.empty() && !std::includes(placement.cpus.begin(), placement.cpus.end(),
-                                                   machine.cpus.begin(), machine.cpus.end());
+  return !placement.cpus.empty() && !is_everywhere(placement.cpus, machine);
 }
 
 std::uint64_t numa_distance(const Machine& machine, const std::vector<unsigned>& from_nodes,
@@ -139,7 +142,7 @@ Result<PortIndices> candidate_ports(Ports& ports, std::string_view wanted) {
   if (!kept) return kept;
   const std::string problems = list_of(ports, *kept, &PortDescription::problem, ". ");
   std::erase_if(*kept, [&](std::size_t index) {
-    if (!ports[index].problem.empty()) ports[index].verdict = ports[index].problem;
+    if (!ports[index].problem.empty()) ports[index].verdict = "unusable";
     return !ports[index].problem.empty();
   });
   if (kept->empty()) {
@@ -160,7 +163,8 @@ void locate_ports(Ports& ports, const Machine& machine, const Placement& placeme
     const DevicePlace& place = found->second;
     if (!port.pci) port.pci = place.pci;
     // Firmware that does not say where a device is puts it near everything.
-    if (place.cpus.empty() || (place.cpus == machine.cpus && machine.packages.size() > 1)) continue;
+    if (place.cpus.empty() || (is_everywhere(place.cpus, machine) && machine.packages.size() > 1))
+      continue;
     port.numa_nodes = domains_with(machine.numa_nodes, place.cpus);
     port.packages = domains_with(machine.packages, place.cpus);
     port.nearness = overlap(port.numa_nodes, numa_nodes) ? Nearness::numa_node

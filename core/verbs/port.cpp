@@ -174,14 +174,16 @@ PortStatus port_status(const Device& device, std::uint8_t number, const PathOpti
 
 }  // namespace
 
+PathOptions PathOptions::from(const Settings& settings) {
+  return {.gid = settings.gid,
+          .pkey = settings.pkey,
+          .service_level = static_cast<std::uint8_t>(settings.service_level),
+          .traffic_class = settings.traffic_class};
+}
+
 PathOptions PathOptions::from_settings() {
   // Invalid settings stop start-up elsewhere, with their own message.
-  const auto& settings = process_settings();
-  if (!settings) return {};
-  return {.gid = settings->gid,
-          .pkey = settings->pkey,
-          .service_level = static_cast<std::uint8_t>(settings->service_level),
-          .traffic_class = settings->traffic_class};
+  return process_settings().map(from).value_or(PathOptions{});
 }
 
 std::vector<PortStatus> list_ports(const PathOptions& options) {

@@ -9,6 +9,7 @@
 
 #include "core/verbs/device.hpp"
 #include "core/verbs/gid.hpp"
+#include "weft/settings.hpp"
 
 namespace weft::verbs {
 
@@ -23,6 +24,7 @@ struct PathOptions {
   std::uint8_t service_level = 0;
   std::optional<std::uint8_t> traffic_class;
 
+  static PathOptions from(const Settings& settings);
   static PathOptions from_settings();
 };
 

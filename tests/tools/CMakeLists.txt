@@ -1,0 +1,25 @@
+# The scripts share the MPI tests' helpers, and so their arguments: BUILD MPI TEST.
+function(weft_add_tool_test script mpi test)
+  add_test(NAME ${mpi}_${test}
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${PROJECT_BINARY_DIR} ${mpi} ${test})
+  set(labels ${WEFT_MPI_${mpi}_LABELS})
+  list(REMOVE_ITEM labels mpi)
+  set_tests_properties(${mpi}_${test} PROPERTIES LABELS "tools;${labels}" TIMEOUT 600
+                       SKIP_RETURN_CODE 77)
+endfunction()
+
+foreach(mpi IN LISTS WEFT_MPIS)
+  weft_add_tool_test(doctor ${mpi} doctor_names_the_node_that_is_cut_off)
+endforeach()
+
+if("openmpi4" IN_LIST WEFT_MPIS)
+  weft_add_tool_test(doctor openmpi4 doctor_finds_each_fault_of_a_host)
+  weft_add_tool_test(info openmpi4 info_explains_the_choice)
+  weft_add_tool_test(info openmpi4 each_rank_of_a_job_takes_its_nearest_port)
+  weft_add_tool_test(report openmpi4 report_sums_what_the_files_say)
+  weft_add_tool_test(report openmpi4 a_job_warns_once_and_its_report_has_every_rank)
+endif()
+
+weft_add_gtest(doctor_test SOURCES comparison_test.cpp
+               ${PROJECT_SOURCE_DIR}/tools/weft/doctor/comparison.cpp
+               ${PROJECT_SOURCE_DIR}/tools/weft/display.cpp LIBRARIES weft_core)

@@ -7,6 +7,16 @@ target_link_libraries(weft_command_line PRIVATE CLI11::CLI11)
 
 add_executable(weft_tool
   display.cpp
+  doctor/cluster.cpp
+  doctor/comparison.cpp
+  doctor/doctor.cpp
+  doctor/host_checks.cpp
+  doctor/launcher.cpp
+  doctor/loopback_checks.cpp
+  doctor/pmi.cpp
+  doctor/pmix.cpp
+  doctor/probe.cpp
+  doctor/software_checks.cpp
   info.cpp
   main.cpp
   ping/conversation.cpp
@@ -42,4 +52,9 @@ target_link_libraries(weft_tool PRIVATE weft_command_line weft weft_format
 install(TARGETS weft_tool RUNTIME DESTINATION bin)
 target_link_libraries(weft_tool PRIVATE weft_soft_fabric PkgConfig::hwloc)
 add_dependencies(weft_tool weft-softhca)
+<<<<<<< Updated upstream
 target_link_libraries(weft_tool PRIVATE PkgConfig::ibverbs Threads::Threads)
+=======
+# `weft doctor` loads libfabric only when it runs: some of its providers slow down every start.
+target_include_directories(weft_tool SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
+>>>>>>> Stashed changes

@@ -44,6 +44,7 @@ nlohmann::json port_json(const PortDescription& port) {
   return {{"name", port.name},
           {"state", port.state},
           {"usable", port.problem.empty()},
+          {"problem", or_null(port.problem)},
           {"link", port.is_ethernet ? "roce" : "ib"},
           {"rate_gbps", or_null(port.gigabits_per_second)},
           {"mtu", or_null(port.mtu)},
@@ -95,8 +96,10 @@ void print_ports(const PortSurvey& survey) {
   const PortDescription& chosen = survey.ports[*survey.chosen];
   fmt::print("Chosen: {} ({})\n", printable(chosen.name), printable(chosen.verdict));
   for (const PortDescription& port : survey.ports) {
-    if (&port != &chosen)
-      fmt::print("  not {}: {}\n", printable(port.name), printable(port.verdict));
+    if (&port == &chosen) continue;
+    fmt::print("  {}\n",
+               printable(port.problem.empty() ? fmt::format("{} is {}", port.name, port.verdict)
+                                              : port.problem));
   }
 }
 

@@ -1,4 +1,5 @@
 #include "tools/weft/command.hpp"
+#include "tools/weft/doctor/doctor.hpp"
 #include "tools/weft/info.hpp"
 #include "tools/weft/ping/commands.hpp"
 #include "tools/weft/report/report.hpp"
@@ -7,8 +8,14 @@
 
 int main(int argc, char** argv) {
   using namespace weft::tool;
+<<<<<<< Updated upstream
   const std::vector<Command> commands = {info_command(),  report_command(),      ping_command(),
                                          mcast_command(), run_command(),         env_command(),
                                          soft_command(),  soft_control_command()};
+=======
+  const std::vector<Command> commands = {info_command(),        doctor_command(), report_command(),
+                                         run_command(),         env_command(),    soft_command(),
+                                         soft_control_command()};
+>>>>>>> Stashed changes
   return dispatch(commands, argc, argv);
 }

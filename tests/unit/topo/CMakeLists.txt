@@ -1,0 +1,1 @@
+weft_add_gtest(topo_test SOURCES choice_test.cpp LIBRARIES weft_core)

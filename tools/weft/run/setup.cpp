@@ -105,12 +105,12 @@ Result<> add_broadcast(Launch& launch, const std::string& libraries, Mpi mpi, Bc
   return {};
 }
 
+}  // namespace
+
 std::string library_folder() {
   std::error_code error;
   return std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib";
 }
-
-}  // namespace
 
 Result<Launch> set_up(const Request& request) {
   const Result<Mpi> mpi =

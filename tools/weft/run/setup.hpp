@@ -14,6 +14,9 @@ struct Request {
   Words command;
 };
 
+/// The lib/ of the tree that this program runs from.
+std::string library_folder();
+
 /// Checks the settings and makes the launch use Weft, short of forwarding. Warns on standard
 /// error of whatever may keep traffic from Weft.
 Result<Launch> set_up(const Request& request);
