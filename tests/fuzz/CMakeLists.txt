@@ -3,14 +3,11 @@ include(${PROJECT_SOURCE_DIR}/cmake/Fuzzing.cmake)
 weft_add_fuzzer(bcast_fuzzer SOURCES bcast_fuzzer.cpp core/bcast/agreement.cpp core/bcast/member.cpp
                 core/bcast/packet.cpp core/bcast/recovery.cpp core/bcast/reports.cpp
                 core/bcast/stream.cpp core/bcast/tree.cpp)
-<<<<<<< Updated upstream
 weft_add_fuzzer(mad_fuzzer
   SOURCES mad_fuzzer.cpp core/cm/connection.cpp core/cm/in_band_arrivals.cpp
           core/cm/in_band_calls.cpp core/cm/in_band_engine.cpp core/cm/mad.cpp core/verbs/gid.cpp
           core/verbs/path.cpp
   OPTIONS -max_len=1024 -len_control=0)
-=======
 weft_add_fuzzer(settings_fuzzer SOURCES settings_fuzzer.cpp core/base/setting_values.cpp
                 core/base/settings.cpp core/base/settings_file.cpp core/base/settings_table.cpp
                 core/base/text.cpp core/base/log.cpp core/base/identity.cpp)
->>>>>>> Stashed changes

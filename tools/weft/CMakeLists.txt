@@ -52,9 +52,6 @@ target_link_libraries(weft_tool PRIVATE weft_command_line weft weft_format
 install(TARGETS weft_tool RUNTIME DESTINATION bin)
 target_link_libraries(weft_tool PRIVATE weft_soft_fabric PkgConfig::hwloc)
 add_dependencies(weft_tool weft-softhca)
-<<<<<<< Updated upstream
 target_link_libraries(weft_tool PRIVATE PkgConfig::ibverbs Threads::Threads)
-=======
 # `weft doctor` loads libfabric only when it runs: some of its providers slow down every start.
 target_include_directories(weft_tool SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
->>>>>>> Stashed changes

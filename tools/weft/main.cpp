@@ -8,14 +8,8 @@
 
 int main(int argc, char** argv) {
   using namespace weft::tool;
-<<<<<<< Updated upstream
-  const std::vector<Command> commands = {info_command(),  report_command(),      ping_command(),
-                                         mcast_command(), run_command(),         env_command(),
-                                         soft_command(),  soft_control_command()};
-=======
-  const std::vector<Command> commands = {info_command(),        doctor_command(), report_command(),
-                                         run_command(),         env_command(),    soft_command(),
-                                         soft_control_command()};
->>>>>>> Stashed changes
+  const std::vector<Command> commands = {info_command(), doctor_command(), report_command(),
+                                         ping_command(), mcast_command(),  run_command(),
+                                         env_command(),  soft_command(),   soft_control_command()};
   return dispatch(commands, argc, argv);
 }
