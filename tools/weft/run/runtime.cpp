@@ -82,9 +82,14 @@ Variables selection_variables(Mpi mpi, Route route) {
 }
 
 Variables tuning_variables(Mpi mpi, Route route) {
-  if (mpi == Mpi::mpich || route == Route::mtl) return {};
+  if (mpi == Mpi::mpich) return {};
+  Variables parameters;
   // With the default of 10 posted receives, most of a burst arrives unexpected and is copied twice.
-  return as_parameters({{"btl_ofi_rd_num", "128"}});
+  if (route == Route::btl) parameters["btl_ofi_rd_num"] = "128";
+  // As in version 5, osc/sm then takes allocated windows within a node. In those, version 4's
+  // osc/rdma crashes in MPI_Compare_and_swap.
+  if (mpi == Mpi::openmpi4) parameters["osc_rdma_priority"] = "90";
+  return as_parameters(parameters);
 }
 
 }  // namespace weft::tool
