@@ -1,15 +1,21 @@
 foreach(mpi IN LISTS WEFT_MPIS)
-  add_library(weft-bcast-${mpi} MODULE bcast.cpp communicator.cpp forming.cpp message.cpp runtime.cpp
-              compare_and_swap.cpp)
-  target_include_directories(weft-bcast-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(weft-bcast-${mpi} PRIVATE weft weft_format Mpi::${mpi})
+  add_library(weft-mpi-${mpi} MODULE bcast.cpp communicator.cpp compare_and_swap.cpp forming.cpp
+              message.cpp runtime.cpp)
+  target_include_directories(weft-mpi-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(weft-mpi-${mpi} PRIVATE weft weft_format Mpi::${mpi})
+  weft_loadable_library(weft-mpi-${mpi} weft)
+
+  # The one that is preloaded. It takes only the headers of the MPI, and needs only libc.
+  add_library(weft-bcast-${mpi} MODULE preload.cpp)
+  target_include_directories(weft-bcast-${mpi} PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(weft-bcast-${mpi} SYSTEM PRIVATE
+    $<TARGET_PROPERTY:Mpi::${mpi},INTERFACE_INCLUDE_DIRECTORIES>)
+  target_compile_definitions(weft-bcast-${mpi} PRIVATE
+    $<TARGET_PROPERTY:Mpi::${mpi},INTERFACE_COMPILE_DEFINITIONS>
+    WEFT_MPI_LIBRARY="$<TARGET_FILE_NAME:weft-mpi-${mpi}>")
+  target_compile_options(weft-bcast-${mpi} PRIVATE -fno-exceptions)
+  target_link_options(weft-bcast-${mpi} PRIVATE LINKER:--as-needed)
+  target_link_libraries(weft-bcast-${mpi} PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(weft-bcast-${mpi} weft-mpi-${mpi})
   weft_loadable_library(weft-bcast-${mpi} weft)
-  # It may be preloaded into a shell or an interpreter, which would not bring the MPI library.
-  set_target_properties(weft-bcast-${mpi} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  # An MPI may bring its own copies of these, and fails with the system's. A preloaded library's
-  # needs are met first, so they are named here, where the search starts in the MPI's folder.
-  target_link_options(weft-bcast-${mpi} PRIVATE
-    LINKER:--push-state,--no-as-needed,-libverbs,-lrdmacm,-lhwloc,--pop-state)
-  target_link_directories(weft-bcast-${mpi} PRIVATE
-    ${ibverbs_LIBRARY_DIRS} ${rdmacm_LIBRARY_DIRS} ${hwloc_LIBRARY_DIRS})
 endforeach()

@@ -1,4 +1,5 @@
-// The entry points. Everything else in the library calls the host MPI by its PMPI names.
+// The entry points that preload.cpp passes calls on to.
+// Everything else in the library calls the host MPI by its PMPI names.
 #include <mpi.h>
 
 #include <exception>
@@ -75,10 +76,6 @@ WEFT_API void mpi_bcast_(void* buffer, const MPI_Fint* count, const MPI_Fint* ty
   if (error != nullptr) *error = code;
 }
 
-WEFT_API decltype(mpi_bcast_) mpi_bcast __attribute__((alias("mpi_bcast_")));
-WEFT_API decltype(mpi_bcast_) mpi_bcast__ __attribute__((alias("mpi_bcast_")));
-WEFT_API decltype(mpi_bcast_) MPI_BCAST __attribute__((alias("mpi_bcast_")));
-WEFT_API decltype(mpi_bcast_) mpi_bcast_f08_ __attribute__((alias("mpi_bcast_")));
 #endif
 
 }  // extern "C"
