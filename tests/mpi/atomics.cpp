@@ -30,9 +30,7 @@ void no_accumulated_term_is_lost(const Job& job) {
 
 // Lets every rank draw tickets from a counter on rank 0, and expects each to be drawn once.
 template <typename Draw>
-void expect_unique_tickets(const Job& job, int each, Draw draw) {
-  long counter = 0;
-  const Window window(&counter, sizeof counter);
+void expect_unique_tickets(const Job& job, int each, const Window& window, Draw draw) {
   std::vector<long> mine(each);
   MPI_Win_lock_all(0, window.get());
   for (long& ticket : mine) ticket = draw(window.get());
@@ -42,6 +40,20 @@ void expect_unique_tickets(const Job& job, int each, Draw draw) {
   MPI_Allgather(mine.data(), each, MPI_LONG, all.data(), each, MPI_LONG, MPI_COMM_WORLD);
   std::sort(all.begin(), all.end());
   for (std::size_t i = 0; i < all.size(); ++i) expect_equal(all[i], i, "a ticket");
+}
+
+template <typename Draw>
+void expect_unique_tickets(const Job& job, int each, Draw draw) {
+  long counter = 0;
+  expect_unique_tickets(job, each, Window(&counter, sizeof counter), draw);
+
+  long* allocated = nullptr;
+  MPI_Win made = MPI_WIN_NULL;
+  MPI_Win_allocate(sizeof counter, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &allocated, &made);
+  const Window window(made);
+  window.locked(MPI_LOCK_EXCLUSIVE, job.rank, [&] { *allocated = 0; });
+  MPI_Barrier(MPI_COMM_WORLD);
+  expect_unique_tickets(job, each, window, draw);
 }
 
 void fetch_and_add_gives_unique_tickets(const Job& job) {

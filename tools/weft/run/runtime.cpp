@@ -86,9 +86,13 @@ Variables tuning_variables(Mpi mpi, Route route) {
   Variables parameters;
   // With the default of 10 posted receives, most of a burst arrives unexpected and is copied twice.
   if (route == Route::btl) parameters["btl_ofi_rd_num"] = "128";
-  // As in version 5, osc/sm then takes allocated windows within a node. In those, version 4's
-  // osc/rdma crashes in MPI_Compare_and_swap.
-  if (mpi == Mpi::openmpi4) parameters["osc_rdma_priority"] = "90";
+  if (mpi == Mpi::openmpi4) {
+    // As in version 5, osc/sm then takes allocated windows within a node. In those, version 4's
+    // osc/rdma crashes in MPI_Compare_and_swap.
+    parameters["osc_rdma_priority"] = "90";
+    // Version 4's btl/ofi aborts on any atomic but add and swap, yet osc/rdma would pass it all.
+    parameters["osc_rdma_acc_use_amo"] = "0";
+  }
   return as_parameters(parameters);
 }
 
