@@ -27,3 +27,12 @@ foreach(mpi IN LISTS WEFT_MPIS)
   add_executable(bcast_bench-${mpi} bcast.cpp)
   target_link_libraries(bcast_bench-${mpi} PRIVATE mpi_payload-${mpi})
 endforeach()
+
+pkg_check_modules(ucx IMPORTED_TARGET ucx)
+find_path(CALLGRIND_INCLUDE_DIR valgrind/callgrind.h)
+if(ucx_FOUND AND CALLGRIND_INCLUDE_DIR)
+  add_executable(count_instructions
+    instructions_main.cpp instructions_ucx.cpp instructions_weft.cpp)
+  target_include_directories(count_instructions PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(count_instructions PRIVATE PkgConfig::fabric PkgConfig::ucx)
+endif()
