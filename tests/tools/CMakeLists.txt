@@ -23,3 +23,6 @@ endif()
 weft_add_gtest(doctor_test SOURCES comparison_test.cpp
                ${PROJECT_SOURCE_DIR}/tools/weft/doctor/comparison.cpp
                ${PROJECT_SOURCE_DIR}/tools/weft/display.cpp LIBRARIES weft_core)
+
+add_test(NAME troubleshooting_quotes_real_messages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/manual)
+set_tests_properties(troubleshooting_quotes_real_messages PROPERTIES LABELS "tools;quick")
