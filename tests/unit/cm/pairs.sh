@@ -17,9 +17,9 @@ report() {
 
 # await_line FILE PATTERN: waits a minute at most.
 await_line() {
-  local try
-  for ((try = 0; try < 600; try++)); do
-    grep -qsE "$2" "$1" && return
+  local end=$((SECONDS + 60))
+  while ((SECONDS < end)); do
+    [[ -e $1 && $(<"$1") =~ $2 ]] && return
     sleep 0.1
   done
   return 1
