@@ -146,7 +146,6 @@ ssize_t CompletionQueue::read_waiting(void* entries, std::size_t capacity, const
 template <typename Entry>
 ssize_t CompletionQueue::read_waiting_from(void* entries, std::size_t capacity, fi_addr_t* senders,
                                            const void*, int timeout) {
-  if (!can_sleep()) return -FI_EINVAL;
   const std::uint64_t heard = signals_heard_;
   ssize_t result = -FI_EAGAIN;
   wait_until(timeout, [&] {
@@ -178,9 +177,8 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t) {
 }
 
 int CompletionQueue::signal() {
-  if (!can_sleep()) return -FI_EINVAL;
   ++signals_;
-  ring();
+  if (can_sleep()) ring();
   return 0;
 }
 

@@ -78,7 +78,6 @@ int Counter::set_errors(std::uint64_t value) {
 }
 
 int Counter::wait(std::uint64_t threshold, int timeout) {
-  if (!can_sleep()) return -FI_EINVAL;
   // An error that the application has not heard of ends the wait even if it came before it:
   // the service thread may count it at any time, and the threshold would then never be reached.
   const Goal goal{threshold, seen_errors_};

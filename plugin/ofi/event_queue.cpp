@@ -60,7 +60,6 @@ ssize_t EventQueue::read(std::uint32_t* kind, void* buffer, std::size_t size, st
 
 ssize_t EventQueue::read_waiting(std::uint32_t* kind, void* buffer, std::size_t size, int timeout,
                                  std::uint64_t flags) {
-  if (!can_sleep()) return -FI_EINVAL;
   ssize_t result = -FI_EAGAIN;
   wait_until(timeout, [&] { return (result = take(kind, buffer, size, flags)) != -FI_EAGAIN; });
   return result;

@@ -127,10 +127,14 @@ std::uint64_t narrowed_capabilities(std::uint64_t offered, std::uint64_t wanted)
 }
 
 /// Weft can do without any mode. It prefers its own keys, which are unpredictable, and the
-/// virtual addresses that the MPIs expect with them.
-int narrowed_region_mode(const fi_info& offer, int accepted) {
+/// virtual addresses that the MPIs expect with them. But programs that ask for FI_RMA_EVENT, such
+/// as libfabric's fi_multi_mr, count on keys agreed in advance, whatever modes they claim to
+/// accept.
+int narrowed_region_mode(const fi_info& offer, const fi_info& hints) {
+  const int accepted = hints.domain_attr->mr_mode;
   if ((accepted & FI_MR_BASIC) != 0) return FI_MR_BASIC;
   if ((accepted & FI_MR_SCALABLE) != 0) return FI_MR_SCALABLE;
+  if ((hints.caps & FI_RMA_EVENT) != 0) return 0;
   return (offer.caps & (FI_RMA | FI_ATOMIC)) != 0 ? offer.domain_attr->mr_mode & accepted : 0;
 }
 
@@ -165,7 +169,7 @@ void narrow_to_hints(fi_info& offer, const fi_info& hints) {
 
   fi_domain_attr& domain = *offer.domain_attr;
   const fi_domain_attr& wanted = *hints.domain_attr;
-  domain.mr_mode = narrowed_region_mode(offer, wanted.mr_mode);
+  domain.mr_mode = narrowed_region_mode(offer, hints);
   choose_if_set(domain.threading, wanted.threading);
   choose_if_set(domain.control_progress, wanted.control_progress);
   choose_if_set(domain.data_progress, wanted.data_progress);

@@ -123,6 +123,9 @@ Result<Info> make_offer(Offer offer, const Result<PortDescription>& port, const 
   }
   const int region_mode = info.domain_attr->mr_mode;
   narrow_to_hints(info, *query.hints);
+  if (offer == Offer::reliable && query.hints->caps == 0) {
+    info.caps &= ~FI_RMA_EVENT | query.hints->rx_attr->caps;
+  }
   if (!narrow) info.domain_attr->mr_mode = region_mode;
   if (const Result<> filled = fill_addresses(info, query); !filled) {
     return tl::unexpected(filled.error());
@@ -132,8 +135,8 @@ Result<Info> make_offer(Offer offer, const Result<PortDescription>& port, const 
   return described;
 }
 
-/// FI_COLLECTIVE costs a tag bit and the short paths, so it never comes with the first entry
-/// unless asked for: MPICH takes every capability that it finds there.
+/// FI_COLLECTIVE costs a tag bit and the short paths, and FI_RMA_EVENT the unpredictable keys. So
+/// the first entry has them only if asked to: MPICH takes every capability that it finds there.
 std::vector<Offer> offers_for(const fi_info& hints) {
   const fi_ep_type type = hints.ep_attr->type;
   std::vector<Offer> offers;

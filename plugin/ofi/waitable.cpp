@@ -1,5 +1,6 @@
 #include "plugin/ofi/waitable.hpp"
 
+#include <sched.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 
@@ -113,6 +114,10 @@ bool Waitable::wait_until(int timeout, const std::function<bool()>& done) {
     if (timeout >= 0 && left <= 0) return false;
     if (polls < polls_before_sleep) {
       ++polls;
+      continue;
+    }
+    if (!can_sleep()) {
+      sched_yield();
       continue;
     }
     arm();

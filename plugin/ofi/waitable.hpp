@@ -55,7 +55,7 @@ class Waitable : public Shared {
   /// Answers FI_GETWAIT and FI_GETWAITOBJ.
   int describe_wait_object(int command, void* argument);
   /// Makes progress and sleeps until `done` holds. False after `timeout` milliseconds, if that
-  /// is not negative.
+  /// is not negative. Without a wait object it polls.
   bool wait_until(int timeout, const std::function<bool()>& done);
   /// Rings the bell if anyone may be listening.
   void wake();

@@ -16,3 +16,8 @@ set_tests_properties(ofi_test_on_the_software_hca PROPERTIES
 add_test(NAME ofi_stock_tools
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stock_tools.sh ${WEFT_COMMAND} ${provider_folder})
 set_tests_properties(ofi_stock_tools PROPERTIES LABELS softhca TIMEOUT 300)
+
+add_test(NAME fabric_latency_measures COMMAND fabric_latency -n 200)
+set_tests_properties(fabric_latency_measures PROPERTIES LABELS quick TIMEOUT 300
+  ENVIRONMENT FI_PROVIDER_PATH=${provider_folder}
+  PASS_REGULAR_EXPRESSION "^latency_us [0-9.]+\nmillion_messages_per_s [0-9.]+\n$")

@@ -31,7 +31,7 @@ TEST(GetInfo, MpichCanAskForEveryCapabilityOfTheFirstEntry) {
   const Info hints = make_hints();
   const Info all = find_info(nullptr);
   ASSERT_TRUE(all);
-  EXPECT_EQ(all->caps & FI_COLLECTIVE, 0);
+  EXPECT_EQ(all->caps & (FI_COLLECTIVE | FI_RMA_EVENT), 0);
   EXPECT_EQ(all->domain_attr->mr_mode, usual_region_mode);
   hints->caps = all->caps;
   hints->domain_attr->mr_mode = usual_region_mode | FI_MR_ENDPOINT;

@@ -33,10 +33,8 @@ TEST(RemoteAccess, AnInjectedWriteIsCountedAndItsDataReachesTheTargetsQueue) {
   Pair pair({.capabilities = FI_RMA | FI_RMA_EVENT, .counted = FI_WRITE | FI_REMOTE_WRITE});
   std::string window = "........";
   const std::uint64_t key = pair.b.expose(window.data(), window.size());
-  const std::uint64_t address = address_of(window.data());
-  pair.a.post([&] { return fi_inject_write(pair.a.endpoint, "warp", 4, 0, address, key); });
-  pair.a.post(
-      [&] { return fi_inject_writedata(pair.a.endpoint, "weft", 4, 42, 0, address + 4, key); });
+  pair.a.post([&] { return fi_inject_write(pair.a.endpoint, "warp", 4, 0, 0, key); });
+  pair.a.post([&] { return fi_inject_writedata(pair.a.endpoint, "weft", 4, 42, 0, 4, key); });
   const fi_cq_err_entry entry = pair.b.next();
   EXPECT_EQ(entry.flags, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA);
   EXPECT_EQ(entry.data, 42);
@@ -57,22 +55,22 @@ TEST(RemoteAccess, ARegionsCounterCountsWhatChangesItThroughAnyEndpoint) {
                  nullptr));
   must(fi_mr_bind(b.own(region), &b.counter->fid, FI_REMOTE_WRITE));
   const std::uint64_t key = fi_mr_key(region);
-  const std::uint64_t other_key = b.expose(&words[2], 8);
+  const std::uint64_t other_key = b.expose(&words[2], 8, FI_REMOTE_WRITE, key + 1);
   const fi_addr_t later = a.insert(b.name(b.open_endpoint()));
 
   std::array<std::uint64_t, 2> values = {5, 6};
-  const std::uint64_t start = address_of(words.data());
+
   const iovec segment{values.data(), 16};
-  const std::array<fi_rma_iov, 2> ranges = {{{start, 8, key}, {start + 8, 8, key}}};
+  const std::array<fi_rma_iov, 2> ranges = {{{0, 8, key}, {8, 8, key}}};
   const fi_msg_rma message{&segment, nullptr, 1, later, ranges.data(), 2};
   a.post([&] { return fi_writemsg(a.endpoint, &message, 0); });
   must(fi_cntr_wait(b.counter, 1, patience_ms));
   a.next();
-  a.post([&] { return fi_inject_write(a.endpoint, values.data(), 8, 0, start + 16, other_key); });
+  a.post([&] { return fi_inject_write(a.endpoint, values.data(), 8, 0, 0, other_key); });
   for (const fi_op operation : {FI_ATOMIC_READ, FI_SUM}) {
     a.post([&] {
-      return fi_fetch_atomic(a.endpoint, values.data(), 1, nullptr, &values[1], nullptr, 0, start,
-                             key, FI_UINT64, operation, nullptr);
+      return fi_fetch_atomic(a.endpoint, values.data(), 1, nullptr, &values[1], nullptr, 0, 0, key,
+                             FI_UINT64, operation, nullptr);
     });
     a.next();
   }

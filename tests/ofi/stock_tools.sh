@@ -10,7 +10,7 @@ unset FI_PROVIDER FI_PROVIDER_PATH FI_LOG_LEVEL
 expect() {
   local sentence=$1 pattern=$2 wanted=$3 output found
   shift 3
-  output=$(timeout 120 "$@" 2>&1) || output+=$'\n'"exit status $?"
+  output=$(timeout 120 "$@" 2>&1 | tr -d '\0') || output+=$'\n'"exit status $?"
   found=$(grep -Ec -- "$pattern" <<<"$output" || true)
   if [[ $found == "$wanted" || ($wanted == + && $found != 0) ]]; then
     echo "ok: $sentence"

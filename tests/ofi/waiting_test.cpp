@@ -114,6 +114,16 @@ TEST(Waiting, APollSetNamesTheMembersThatHaveNews) {
   EXPECT_EQ(fi_poll(set, found.data(), 3), 0);
 }
 
+TEST(Waiting, ACounterWithoutAWaitObjectCanStillBeWaitedFor) {
+  Party party({.threading = FI_THREAD_SAFE});
+  fi_cntr_attr attributes{.wait_obj = FI_WAIT_NONE};
+  fid_cntr* counter = nullptr;
+  must(fi_cntr_open(party.domain, &attributes, &counter, nullptr));
+  EXPECT_EQ(fi_cntr_wait(party.own(counter), 1, 1), -FI_ETIMEDOUT);
+  const std::jthread adder = soon([&] { must(fi_cntr_add(counter, 1)); });
+  EXPECT_EQ(fi_cntr_wait(counter, 1, patience_ms), 0);
+}
+
 TEST(Waiting, EachThreadOnACounterWakesAtItsOwnThreshold) {
   const Party party({.threading = FI_THREAD_SAFE});
   std::atomic<std::uint64_t> woken{0};
