@@ -22,5 +22,5 @@ install(FILES docs/man/fi_weft.7 DESTINATION share/man/man7)
 
 # Laid out as in the source tree, so that the manual's links hold.
 install(FILES README.md LICENSE DESTINATION share/doc/weft OPTIONAL)
-install(DIRECTORY docs examples DESTINATION share/doc/weft OPTIONAL PATTERN man EXCLUDE)
+install(DIRECTORY docs examples DESTINATION share/doc/weft PATTERN man EXCLUDE)
 install(DIRECTORY configs DESTINATION share/weft)
