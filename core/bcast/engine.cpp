@@ -13,6 +13,7 @@ namespace {
 
 constexpr Duration service_tick = std::chrono::milliseconds(2);
 constexpr int service_rounds = 64;
+constexpr unsigned served_calls_per_poll = 16;
 constexpr std::size_t datagrams_at_once = 32;
 /// Enough to empty a receive queue, so that nothing is asked for that is already here.
 constexpr int batches_at_once = 2 * bcast::window_size / datagrams_at_once;
@@ -82,11 +83,7 @@ void Broadcaster::Impl::broadcast(Group& group, std::span<std::byte> buffer, bca
 
 std::size_t Broadcaster::Impl::poll(Group& group, std::span<BroadcastCompletion> out) {
   const Call call(*this, &group);
-  if (group.member.completions() == 0) {
-    progress();
-  } else if (poll_channels()) {  // A root's own packets come back, and must not pile up.
-    advance_scheduled();
-  }
+  progress();
   const std::size_t count = std::min(out.size(), group.member.completions());
   for (BroadcastCompletion& completion : out.first(count)) {
     completion = *group.member.take_completion();
@@ -128,10 +125,9 @@ Statistics Broadcaster::Impl::statistics() {
 bool Broadcaster::Impl::progress() {
   bool busy = poll_channels();
   advance_scheduled();
-  // Polling an idle endpoint may yield the processor, which a caller that is served can skip.
-  if (caller_ == nullptr || caller_->member.has_left() || caller_->member.completions() == 0) {
-    busy |= links_->poll(*this);
-  }
+  // Polling an idle endpoint may yield the processor, so a caller that is served mostly skips it.
+  const bool served = caller_ != nullptr && caller_->member.completions() > 0;
+  if (!served || ++served_calls_ % served_calls_per_poll == 0) busy |= links_->poll(*this);
   if (now_ >= deadline_) {
     deadline_ = never;
     for (const auto& [id, group] : groups_) schedule(*group);

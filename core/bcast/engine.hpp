@@ -90,6 +90,7 @@ class Broadcaster::Impl final : private bcast::Links::Listener {
   Time now_;
   Time deadline_ = never;  ///< No group's is earlier.
   bool called_ = false;
+  unsigned served_calls_ = 0;
   std::atomic<Time> alarm_ = never;
   std::optional<service::Watch> timer_;
   std::optional<service::Watch> links_watch_;
