@@ -48,7 +48,7 @@ class AddressExchange::Impl {
       return fail(Status::peer_failed, "a member failed before it gave its address");
     }
     std::vector<Address> ordered = addresses_;
-    std::ranges::rotate(ordered, ordered.end() - static_cast<std::ptrdiff_t>(self_));
+    std::rotate(ordered.begin(), ordered.end() - static_cast<std::ptrdiff_t>(self_), ordered.end());
     return ordered;
   }
 
