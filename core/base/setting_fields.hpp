@@ -14,8 +14,8 @@ namespace weft::config {
 
 /// `parse` gives an optional that is empty for invalid text; `format` is its inverse.
 template <typename T, typename Parse, typename Format>
-Field field(T Settings::*member, std::string valid, Parse parse, Format format) {
-  return {.valid = std::move(valid),
+Field field(T Settings::*member, std::string_view valid, Parse parse, Format format) {
+  return {.valid = std::string(valid),
           .read =
               [=](Settings& settings, std::string_view typed) {
                 const auto value = parse(typed);
@@ -73,13 +73,13 @@ Field choice_field(Enum Settings::*member, const std::vector<std::string>& names
                [=](Enum value) { return names[static_cast<std::size_t>(value)]; });
 }
 
-inline Field text_field(std::string Settings::*member, std::string valid,
+inline Field text_field(std::string Settings::*member, std::string_view valid,
                         bool (*is_valid)(std::string_view) = nullptr) {
   const auto parse = [=](std::string_view typed) -> std::optional<std::string_view> {
     if (is_valid != nullptr && !is_valid(typed)) return std::nullopt;
     return typed;
   };
-  return field(member, std::move(valid), parse, [](const std::string& value) { return value; });
+  return field(member, valid, parse, [](const std::string& value) { return value; });
 }
 
 }  // namespace weft::config
