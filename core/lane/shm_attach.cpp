@@ -85,7 +85,10 @@ void ShmLane::end(ShmLink& link) {
   std::erase(attaching_, &link);
   link.polled = link.can_copy = false;
   // A peer that lives on may still touch its ring and read its loans.
-  if (!is_gone(link)) return refuse(link.address, ECONNRESET);
+  if (!is_gone(link)) {
+    segment_->controls[link.inbound_ring].abandoned.store(true);
+    return refuse(link.address, ECONNRESET);
+  }
   while (!link.loans.empty()) free_buffers_.push_back(link.loans.pop().buffer);
   for (shm::Cell& cell : segment_->ring(link.inbound_ring)) cell.stamp.store(0);
   segment_->controls[link.inbound_ring].consumed.store(0);
@@ -153,6 +156,14 @@ void ShmLane::serve_socket() {
   }
 }
 
+void ShmLane::on_refusal(ShmLink& link, int error) {
+  const bool attached = link.state == ShmLink::State::attached;
+  if (attached && error == ECONNRESET) return report(link, ShmEvent::Kind::gone, given_up);
+  report(link, attached ? ShmEvent::Kind::broken : ShmEvent::Kind::unattachable,
+         fmt::format("it refuses shared memory: {}{}", describe_errno(error),
+                     error == EMFILE ? "; raise its `ulimit -n`" : ""));
+}
+
 void ShmLane::on_greeting(shm::Socket::Received& received) {
   using State = ShmLink::State;
   const shm::Greeting greeting = received.greeting.value_or(shm::Greeting{});
@@ -165,17 +176,18 @@ void ShmLane::on_greeting(shm::Socket::Received& received) {
   if (greeting.refusal != 0) {
     const auto found = links_.find(greeting.sender.endpoint);
     if (found == links_.end() || found->second.state == State::ended) return;
-    return report(
-        found->second,
-        found->second.state == State::attached ? ShmEvent::Kind::broken
-                                               : ShmEvent::Kind::unattachable,
-        "it refuses shared memory: " + describe_errno(static_cast<int>(greeting.refusal)));
+    return on_refusal(found->second, static_cast<int>(greeting.refusal));
   }
 
   ShmLink& link = link_to(greeting.sender);
   if (link.state == State::ended) return refuse(greeting.sender, ECONNRESET);
   if (link.state == State::attached) return;
   link.process = received.process;
+  if (received.lost_segment) {
+    refuse(greeting.sender, EMFILE);
+    return report(link, ShmEvent::Kind::unattachable,
+                  "this process is out of file descriptors; raise `ulimit -n`");
+  }
   if (received.segment && link.segment == nullptr) {
     if (auto mapped = map_segment(link, received); !mapped) {
       return report(link, ShmEvent::Kind::unattachable, mapped.error().message);
@@ -214,6 +226,11 @@ void ShmLane::probe_single_copy(ShmLink& link, std::uint64_t cookie_place) {
   const int error = copied ? ESRCH : errno;
   link.can_copy = copied && cookie == link.address.cookie;
   if (link.can_copy || is_gone(link)) return;
+  give_up_single_copy(link, error);
+}
+
+void ShmLane::give_up_single_copy(ShmLink& link, int error) {
+  link.can_copy = false;
   fall_back("single_copy",
             fmt::format("process_vm_readv is denied ({}), so large messages within a node are "
                         "copied twice. Allow it (kernel.yama.ptrace_scope=0; in containers, "

@@ -151,7 +151,7 @@ void ShmLane::housekeep(Time now) {
   std::vector<ShmLink*> gone;
   for (ShmLink* link : by_ring_) {
     if (link == nullptr) continue;
-    if (is_gone(*link)) gone.push_back(link);
+    if (is_gone(*link) || link->is_abandoned()) gone.push_back(link);
     if (link->state != ShmLink::State::attached) continue;
     if (link->reader.ready()) flag_own(link->inbound_ring);
     const std::uint32_t heartbeat = link->segment->heartbeat.load(std::memory_order_relaxed);
@@ -166,10 +166,9 @@ void ShmLane::housekeep(Time now) {
   for (ShmLink* link : gone) {
     const bool attached = link->state == ShmLink::State::attached;
     if (link->state == ShmLink::State::ended || (attached && link->reader.ready())) continue;
-    report(*link, ShmEvent::Kind::gone,
-           attached && link->segment->closed.load()
-               ? "it has closed its endpoint"
-               : "its process has ended; look for its own error message or signal");
+    const char* reason = "its process has ended; look for its own error message or signal";
+    if (attached && link->segment->closed.load()) reason = "it has closed its endpoint";
+    report(*link, ShmEvent::Kind::gone, link->is_abandoned() ? given_up : reason);
   }
 }
 
@@ -183,15 +182,23 @@ Time ShmLane::prepare_sleep(Time now) {
 
 void ShmLane::wake() { segment_->sleeping.store(false, std::memory_order_relaxed); }
 
-bool ShmLane::copy_from(const ShmLink& link, void* local, std::uint64_t remote, std::size_t size) {
-  // Once its endpoint is closed, the peer may have put other data there.
-  return copy_all(::process_vm_readv, link.process, {local, size}, remote) &&
-         !link.segment->closed.load();
+// A process may drop its rights, or become undumpable, long after the probe.
+bool ShmLane::note_failed_copy(ShmLink& link) {
+  if (link.can_copy && (errno == EPERM || errno == ENOSYS)) give_up_single_copy(link, errno);
+  return false;
 }
 
-bool ShmLane::copy_to(const ShmLink& link, const void* local, std::uint64_t remote,
-                      std::size_t size) {
-  return copy_all(::process_vm_writev, link.process, {const_cast<void*>(local), size}, remote);
+bool ShmLane::copy_from(ShmLink& link, void* local, std::uint64_t remote, std::size_t size) {
+  if (!copy_all(::process_vm_readv, link.process, {local, size}, remote)) {
+    return note_failed_copy(link);
+  }
+  // Once it has closed its endpoint or given up on us, the peer may have put other data there.
+  return !link.segment->closed.load() && !link.is_abandoned();
+}
+
+bool ShmLane::copy_to(ShmLink& link, const void* local, std::uint64_t remote, std::size_t size) {
+  return copy_all(::process_vm_writev, link.process, {const_cast<void*>(local), size}, remote) ||
+         note_failed_copy(link);
 }
 
 std::uint32_t ShmLane::issue_ticket() {

@@ -67,15 +67,17 @@ class ShmLane {
   void wake();
 
   /// One copy between this process and the peer, which must have can_copy. False on failure.
-  static bool copy_from(const ShmLink& link, void* local, std::uint64_t remote, std::size_t size);
-  static bool copy_to(const ShmLink& link, const void* local, std::uint64_t remote,
-                      std::size_t size);
+  static bool copy_from(ShmLink& link, void* local, std::uint64_t remote, std::size_t size);
+  static bool copy_to(ShmLink& link, const void* local, std::uint64_t remote, std::size_t size);
   /// A ticket that this endpoint and a peer may race for; 0 if none is free.
   std::uint32_t issue_ticket();
   bool claim_own_ticket(std::uint32_t ticket) { return claim_ticket(*segment_, ticket); }
   static bool claim_ticket(shm::Segment& issuer, std::uint32_t ticket);
 
  private:
+  static constexpr const char* given_up =
+      "it has given up on this process; look for its own error message";
+
   ShmLane(const EndpointAddress& self, bool single_copy, Statistics& statistics);
 
   void notify(ShmLink& link) {
@@ -89,6 +91,7 @@ class ShmLane {
   void read(ShmLink& link, Batch& batch);
   void read_flagged(Batch& batch);
   void unwatch(ShmLink& link, Time now);
+  static bool note_failed_copy(ShmLink& link);
 
   // In shm_attach.cpp.
   Result<> create_segment();
@@ -96,6 +99,8 @@ class ShmLane {
   void on_greeting(shm::Socket::Received& received);
   Result<> map_segment(ShmLink& link, const shm::Socket::Received& received);
   void probe_single_copy(ShmLink& link, std::uint64_t cookie_place);
+  static void give_up_single_copy(ShmLink& link, int error);
+  void on_refusal(ShmLink& link, int error);
   void advance(ShmLink& link);
   int greet(ShmLink& link);
   void refuse(const EndpointAddress& peer, int error);

@@ -43,6 +43,10 @@ struct ShmLink : Link {
   bool can_copy = false;  ///< process_vm_readv reaches the peer.
   EndpointAddress address;
   Mapping mapping;
+
+  bool is_abandoned() const {
+    return segment != nullptr && segment->controls[outbound_ring].abandoned.load();
+  }
 };
 
 struct ShmEvent {

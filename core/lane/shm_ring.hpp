@@ -47,6 +47,8 @@ struct RingControl {
   alignas(cell_size) std::atomic<std::uint32_t> consumed;
   /// While set, the owner polls this ring, and the sender need not flag it.
   alignas(cell_size) std::atomic<bool> watched;
+  /// The owner has given up on the sender, and may reuse the buffers that it offered.
+  std::atomic<bool> abandoned;
 };
 
 struct Segment {

@@ -107,6 +107,7 @@ std::optional<Socket::Received> Socket::receive() const {
 
   Received received{.user = static_cast<uid_t>(-1)};
   read_ancillary(message, received);
+  received.lost_segment = (message.msg_flags & MSG_CTRUNC) != 0;
   if (size == sizeof greeting && greeting.sender.well_formed() && greeting.ring < max_rings) {
     received.greeting = greeting;
   } else {

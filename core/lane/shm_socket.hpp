@@ -27,6 +27,7 @@ class Socket {
   struct Received {
     std::optional<Greeting> greeting;  ///< Empty for a doorbell or for anything invalid.
     bool invalid = false;
+    bool lost_segment = false;  ///< One was sent, but no descriptor was free for it.
     Descriptor segment;
     uid_t user = 0;
     pid_t process = 0;  ///< 0 if it is in a PID namespace that this process cannot see.

@@ -187,7 +187,10 @@ void Outbox::fail(Correspondent& peer) {
   peer.queued = {};
   peer.backlog.unlink();
   transfers_.for_each([&](Outgoing& transfer) {
-    if (transfer.peer == &peer) end(transfer, transport_.roster().explain(peer));
+    if (transfer.peer != &peer) return;
+    // A peer that was only stopped could still read through an XRC QP that its neighbours keep.
+    transfer.registration.revoke();
+    end(transfer, transport_.roster().explain(peer));
   });
 }
 

@@ -178,6 +178,12 @@ void RegistrationCache::trim() {
   if (idle_.size() > most_idle_registrations) forget(idle_.front());
 }
 
+void RegistrationCache::revoke(Entry& entry) {
+  if (is_inherited()) return;
+  const std::lock_guard lock(mutex_);
+  if (entry.cached) forget(entry);
+}
+
 void RegistrationCache::release(Entry& entry) {
   if (is_inherited()) return;
   const std::lock_guard lock(mutex_);

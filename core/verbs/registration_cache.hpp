@@ -82,6 +82,7 @@ class RegistrationCache : public std::enable_shared_from_this<RegistrationCache>
   bool evict(std::size_t bytes);
   void trim();
   void release(Entry& entry);
+  void revoke(Entry& entry);
 
   const std::shared_ptr<Device> device_;
   const std::size_t capacity_;
@@ -121,6 +122,11 @@ class Registration {
 
   void reset() {
     if (cache_) std::exchange(cache_, nullptr)->release(*entry_);
+  }
+  /// Resets, and makes the keys invalid as soon as no other Registration has them.
+  void revoke() {
+    if (cache_) cache_->revoke(*entry_);
+    reset();
   }
 
  private:
