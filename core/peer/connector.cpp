@@ -42,8 +42,11 @@ Connector::Connector(lane::Hca& hca, Roster& roster, const lane::EndpointAddress
                  const Peer* peer = roster_.find(key);
                  if (!peer->failed()) hca_.ud().send_management(*peer->flow, mad);
                },
-           .patience = settings.peer_timeout,
-           .first_retry = std::chrono::milliseconds(20)}),
+           // The watch on silent peers finds the dead. A live one must outlast bad luck here.
+           .patience = std::max<Duration>(settings.peer_timeout, std::chrono::minutes(5)),
+           .first_retry = 2 * soon,
+           .longest_retry = std::clamp<Duration>(settings.peer_timeout / 16, 2 * soon,
+                                                 std::chrono::seconds(2))}),
       last_serial_(static_cast<std::uint32_t>(self.endpoint)) {
   for (const Lane lane : {Lane::rc, Lane::xrc}) {
     if (self.offers(lane)) cm_.listen(service_of(lane, true));
@@ -181,7 +184,12 @@ void Connector::dissolve(Trunk& trunk, const std::string& reason, Time now) {
 }
 
 void Connector::on_broken(lane::SendQueue& queue, const std::string& reason) {
-  dissolve(*static_cast<Trunk*>(queue.owner), reason, Clock::now());
+  Trunk& trunk = *static_cast<Trunk*>(queue.owner);
+  const char* doubt =
+      trunk.connections.size() > 1
+          ? ". The cause may be another process on its node, as they share an XRC queue pair"
+          : "";
+  dissolve(trunk, reason + doubt, Clock::now());
 }
 
 void Connector::abandon(Peer& peer) {
