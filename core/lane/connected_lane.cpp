@@ -108,6 +108,7 @@ void ConnectedLane::on_send_completion(const ibv_wc& completion) {
   if (queue == nullptr || queue->broken) return;
   const std::uint32_t position = completion.wr_id >> 32;
   if (completion.status != IBV_WC_SUCCESS) {
+    queue->flushed = true;
     report_broken(*queue, describe_send_error(completion.status));
     return complete(*queue, position - 1);
   }

@@ -47,6 +47,10 @@ class ConnectedLane {
   /// In the RESET state.
   Result<SendQueue*> create_queue(Lane lane);
   void destroy(SendQueue& queue);
+  /// Call when no receive completion is waiting.
+  void destroy_flushed(Time now) {
+    if (now >= flushed_by_) flushing_.clear();
+  }
   /// Creates an XRC receive QP, or with a number shares one that a neighbour created.
   Result<verbs::QueuePair> open_target(std::optional<verbs::QpNumber> number);
   std::uint32_t xrc_queue_number() const { return xrc_.queue.number(); }
@@ -145,6 +149,8 @@ class ConnectedLane {
   SharedQueue rc_;
   SharedQueue xrc_;
   std::list<SendQueue> queues_;
+  std::vector<verbs::QueuePair> flushing_;
+  Time flushed_by_;
 };
 
 }  // namespace weft::lane

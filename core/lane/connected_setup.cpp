@@ -87,7 +87,13 @@ Result<SendQueue*> ConnectedLane::create_queue(Lane lane) {
   return &queue;
 }
 
+// Destroying a queue pair wipes its completions, and with them the shared queue's buffers that
+// they name. A broken one, which touches no more memory, may have many, so it stays for a while.
 void ConnectedLane::destroy(SendQueue& queue) {
+  if (queue.flushed) {
+    flushing_.push_back(std::move(queue.queue_pair));
+    flushed_by_ = Clock::now() + std::chrono::milliseconds(10);
+  }
   queue.queue_pair = {};  // Only now has the HCA let go of the buffers.
   while (!queue.pending.empty()) {
     if (Buffer* buffer = queue.pending.pop().buffer) pool_.give(*buffer);
@@ -133,6 +139,7 @@ bool ConnectedLane::on_async_event(const verbs::AsyncEvent& event) {
     case IBV_EVENT_QP_ACCESS_ERR:
       for (SendQueue& queue : queues_) {
         if (queue.queue_pair.number() != event.qp_number) continue;
+        queue.flushed = true;
         report_broken(queue, fmt::format("{} reports \"{}\" on the connection to it; see the "
                                          "kernel log",
                                          options_.port.name(), ibv_event_type_str(event.type)));

@@ -124,6 +124,7 @@ void Hca::tick(Time now) {
   if (connected_->broken()) return give_up("it refuses work requests");
   if (ud_->queue_pair().failed() && now >= next_recovery_) recover_datagrams(now);
   connected_->poll_sends();  // An unsignalled request completes only if it fails.
+  if (!poll_was_full_) connected_->destroy_flushed(now);
   ud_->tick(now);
 }
 

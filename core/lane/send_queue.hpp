@@ -35,6 +35,7 @@ struct SendQueue {
   std::uint32_t completed = 0;
   Ring<Pending> pending;
   bool broken = false;
+  bool flushed = false;   ///< The queue pair is known to be in the error state.
   void* owner = nullptr;  ///< For the layer above.
 
   std::uint32_t posted() const { return last_request >> 32; }

@@ -151,7 +151,9 @@ Result<std::shared_ptr<Device>> Device::open_anew(std::string_view name) {
 
 Result<Device::Subscription> Device::subscribe(Subscriber subscriber) {
   std::call_once(watching_, [this] {
-    watch_ = service::Watch(context()->async_fd, [this] { deliver_events(); });
+    // Once a device is removed, its descriptor stays ready for good.
+    watch_ = service::Watch(
+        context()->async_fd, [this] { deliver_events(); }, service::Watch::Trigger::edge);
   });
   if (!watch_.started()) return fail(watch_.started());
   const std::lock_guard lock(subscribers_mutex_);
