@@ -1,6 +1,6 @@
 foreach(mpi IN LISTS WEFT_MPIS)
-  add_library(weft-mpi-${mpi} MODULE bcast.cpp communicator.cpp compare_and_swap.cpp forming.cpp
-              message.cpp runtime.cpp)
+  add_library(weft-mpi-${mpi} MODULE bcast.cpp communicator.cpp forming.cpp
+              message.cpp runtime.cpp window_faults.cpp)
   target_include_directories(weft-mpi-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(weft-mpi-${mpi} PRIVATE weft weft_format Mpi::${mpi})
   weft_loadable_library(weft-mpi-${mpi} weft)

@@ -90,6 +90,12 @@ WEFT_API int MPI_Compare_and_swap(const void* origin_addr, const void* compare_a
   if (real == nullptr) return fail_through("PMPI_Win_call_errhandler", win);
   return real(origin_addr, compare_addr, result_addr, datatype, target_rank, target_disp, win);
 }
+
+WEFT_API int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win* win) {
+  static std::atomic<decltype(&MPI_Win_create_dynamic)> known;
+  const auto real = find(known, "MPI_Win_create_dynamic");
+  return real != nullptr ? real(info, comm, win) : fail_through("PMPI_Comm_call_errhandler", comm);
+}
 #endif
 #endif
 

@@ -47,6 +47,7 @@ Variables open_mpi_selection(Mpi mpi, Route route) {
     parameters["opal_common_ofi_provider_include"] = "weft";
   } else {
     parameters.insert({{"btl_ofi_provider_include", "weft"}, {"osc_rdma_btls", "ofi"}});
+    parameters["osc"] += ",pt2pt";  // For the windows that this version's osc/rdma cannot serve.
     if (route == Route::mtl) parameters["mtl_ofi_provider_include"] = "weft";
   }
   return as_parameters(parameters);
