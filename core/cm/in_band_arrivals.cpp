@@ -130,6 +130,9 @@ bool InBandEngine::on(const Receipt& receipt, const Arrival& arrival) {
   // Only the first receipt counts, so a peer that never decides cannot hold this side for ever.
   if (id == nullptr || id->state_ != waiting || std::exchange(id->receipt_seen_, true)) return true;
   id->give_up_ = std::max(id->give_up_, arrival.now + timeout_of(receipt.service_timeout));
+  // The peer has the message and is busy: more copies would only slow it.
+  id->retry_interval_ = options_.longest_retry;
+  schedule_retry(*id, arrival.now);
   return true;
 }
 
@@ -163,7 +166,7 @@ bool InBandEngine::on(const Reply& reply, const Arrival& arrival) {
   if (reply.local_id == CommunicationId{}) return false;
   Connection* id = find(reply.remote_id, reply.local_id, arrival.peer);
   if (id != nullptr && id->incoming_) return false;
-  if (id != nullptr && id->answers_duplicates_) {
+  if (id != nullptr && (id->answers_duplicates_ || id->state_ == State::established)) {
     resend(*id);
   } else if (id == nullptr || id->state_ >= State::time_wait) {
     answer(arrival, Reject{.local_id = reply.remote_id,
@@ -178,8 +181,6 @@ bool InBandEngine::on(const Reply& reply, const Arrival& arrival) {
     report(*id, EventKind::connect_response, reply.private_data);
   } else if (id->state_ == State::reply_received) {
     send_receipt(*id, Answered::reply);
-  } else if (id->state_ == State::established) {
-    resend(*id);
   }
   return true;
 }

@@ -13,6 +13,8 @@ constexpr QKey carrier_qkey{0x5745434D};               // "WECM"
 constexpr std::uint32_t trailer_version = 0x57434D01;  // "WCM", 1
 constexpr std::size_t most_unsent = 4096;
 constexpr int most_batches = 16;
+/// Longer than on the lanes: an application with many requests to answer creates a QP for each.
+constexpr Duration first_carrier_retry = std::chrono::milliseconds(200);
 
 /// Follows the MAD in every datagram. Big-endian.
 struct Trailer {
@@ -31,7 +33,8 @@ InBandCarrier::InBandCarrier(const verbs::Port& port, Duration patience)
       engine_({.self = address_.cookie,
                .port = port,
                .send = [this](PeerKey peer, const Mad& mad) { send(peer, mad); },
-               .patience = patience}) {}
+               .patience = patience,
+               .first_retry = first_carrier_retry}) {}
 
 Result<std::unique_ptr<InBandCarrier>> InBandCarrier::open(const verbs::Port& port,
                                                            Duration patience) {

@@ -111,6 +111,13 @@ TEST_F(InBand, ASlowListenerEarnsOneExtensionByItsReceipt) {
   EXPECT_EQ(next_event(server, EventKind::rejected).reason, RejectReason::timeout);
 }
 
+TEST_F(InBand, AReceiptQuietsTheRetries) {
+  value_of(server.listen({1}));
+  request();
+  network.run_for(1s);
+  EXPECT_EQ(client.counters().retransmissions, 1U);
+}
+
 TEST_F(InBand, ALostRtuIsSentAgainWhenTheReplyIsRepeated) {
   respond();
   value_of(client.establish(*active));
