@@ -40,16 +40,31 @@ bool take(ByteView& bytes, T& value) {
   return true;
 }
 
-/// memcpy without the call for the commonest small sizes. Null is fine with size 0.
-[[gnu::always_inline]] inline void copy_bytes(void* to, const void* from, std::size_t size) {
+inline constexpr std::size_t max_short_copy = 32;
+
+/// Copies a size between one T and two as its first and last T, which may overlap.
+template <typename T>
+[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from,
+                                             std::size_t size) {
+  std::memcpy(to, from, sizeof(T));
+  std::memcpy(to + size - sizeof(T), from + size - sizeof(T), sizeof(T));
+}
+
+/// Copies at most max_short_copy bytes, with no call.
+[[gnu::always_inline]] inline void copy_short(void* to, const void* from, std::size_t size) {
   auto* out = static_cast<std::byte*>(to);
   const auto* in = static_cast<const std::byte*>(from);
-  if (size - 8 <= 8) [[likely]] {
-    store(out, load<std::uint64_t>(in));
-    store(out + size - 8, load<std::uint64_t>(in + size - 8));
-  } else if (size != 0) {
-    std::memcpy(out, in, size);
-  }
+  if (size - 8 <= 8) [[likely]]
+    return copy_ends<std::uint64_t>(out, in, size);
+  if (size > 16) return copy_ends<std::uint64_t[2]>(out, in, size);
+  if (size >= 4) return copy_ends<std::uint32_t>(out, in, size);
+  if (size >= 2) return copy_ends<std::uint16_t>(out, in, size);
+  if (size == 1) *out = *in;
+}
+
+/// memcpy, except that null is fine with size 0.
+inline void copy_bytes(void* to, const void* from, std::size_t size) {
+  if (size != 0) std::memcpy(to, from, size);
 }
 
 }  // namespace weft

@@ -15,16 +15,19 @@ class Ring {
   bool empty() const { return head_ == tail_; }
   std::uint32_t size() const { return tail_ - head_; }
 
+  bool full() const { return size() == mask_ + 1; }
+
   T& operator[](std::uint32_t index) { return slots_[(head_ + index) & mask_]; }
   const T& operator[](std::uint32_t index) const { return slots_[(head_ + index) & mask_]; }
   T& front() { return (*this)[0]; }
 
   /// The new last element, which holds a stale value until the caller assigns it.
   T& append() {
-    if (size() == mask_ + 1) [[unlikely]]
+    if (full()) [[unlikely]]
       grow();
-    return slots_[tail_++ & mask_];
+    return append_within_capacity();
   }
+  T& append_within_capacity() { return slots_[tail_++ & mask_]; }
   void push(T value) { append() = std::move(value); }
   T pop() { return std::move(slots_[head_++ & mask_]); }
   void clear() { *this = Ring(); }

@@ -3,6 +3,7 @@
 #include <list>
 #include <optional>
 
+#include "core/base/bytes.hpp"
 #include "core/lane/labels.hpp"
 #include "core/lane/receive_queue.hpp"
 #include "core/lane/send_queue.hpp"
@@ -58,11 +59,11 @@ class ConnectedLane {
   void remove(ConnectedLink& link) { links_.remove(link.label); }
   void aim(ConnectedLink& link, std::uint32_t remote_label, std::uint32_t remote_xrc_queue);
 
-  /// Where to write a small frame that send_small can send at once, or null.
-  std::byte* reserve_small(const ConnectedLink& link, std::size_t size) {
-    const SendQueue& queue = *link.queue;
-    return queue.quiet_room != 0 && size <= queue.inline_limit ? scratch_.data() : nullptr;
+  /// Whether a frame written at small_frame may go to send_small without a reservation.
+  static bool can_send_small(const ConnectedLink& link, std::size_t size) {
+    return link.queue->quiet_room != 0 && size <= link.queue->inline_limit;
   }
+  std::byte* small_frame() { return scratch_.data(); }
   [[gnu::always_inline]] void send_small(ConnectedLink& link, std::size_t size) {
     SendQueue& queue = *link.queue;
     --queue.quiet_room;
@@ -77,15 +78,26 @@ class ConnectedLane {
   /// Returns how many bytes it started on; 0 if there is no room just now.
   std::size_t read(ConnectedLink& link, const Read& read);
 
-  [[gnu::always_inline]] void on_receive(const ibv_wc& completion, Batch& batch) {
-    ReceiveQueue& queue = *(kind_of(completion) == RequestKind::rc_receive ? rc_ : xrc_).receives;
-    const std::byte* data = queue.consume(completion);
-    unreplenished_ = true;
-    ConnectedLink* link = links_.find(completion.imm_data);
-    if (link == nullptr || completion.status != IBV_WC_SUCCESS ||
-        (completion.wc_flags & IBV_WC_WITH_IMM) == 0) [[unlikely]] {
-      return on_unusual_receive(completion, data);
+  template <typename Take>
+  [[gnu::always_inline]] bool offer(const ibv_wc& completion, Take take) {
+    ReceiveQueue* queue = receives_[static_cast<std::size_t>(kind_of(completion))];
+    if (queue == nullptr) return false;
+    ConnectedLink* link = sender_of_frame(completion);
+    if (link == nullptr || !take(*link, ByteView{queue->peek(completion), completion.byte_len})) {
+      return false;
     }
+    link->heard = true;
+    queue->consume(completion);
+    queue->replenish();
+    return true;
+  }
+  void on_receive(const ibv_wc& completion, Batch& batch) {
+    const std::byte* data =
+        receives_[static_cast<std::size_t>(kind_of(completion))]->consume(completion);
+    unreplenished_ = true;
+    ConnectedLink* link = sender_of_frame(completion);
+    if (link == nullptr) [[unlikely]]
+      return on_unusual_receive(completion, data);
     link->heard = true;
     batch.add({link, data, completion.byte_len});
   }
@@ -113,6 +125,12 @@ class ConnectedLane {
     std::unique_ptr<ReceiveQueue> receives;
   };
 
+  ConnectedLink* sender_of_frame(const ibv_wc& completion) const {
+    if (completion.status != IBV_WC_SUCCESS || (completion.wc_flags & IBV_WC_WITH_IMM) == 0) {
+      return nullptr;
+    }
+    return links_.find(completion.imm_data);
+  }
   [[gnu::always_inline]] void post(SendQueue& queue, ibv_send_wr& request) {
     if (const int error = ibv_post_send(queue.queue_pair.get(), &request, &refused_)) [[unlikely]] {
       on_refusal(queue, error);
@@ -138,6 +156,7 @@ class ConnectedLane {
   bool unreplenished_ = false;
   bool poll_failed_ = false;
   std::uint32_t rationed_ = 0;  // Work requests that outstanding signalled ones will complete.
+  std::array<ReceiveQueue*, 4> receives_{};  // By RequestKind.
   Labels<ConnectedLink> links_;
   Labels<SendQueue> queue_labels_;
   Options options_;

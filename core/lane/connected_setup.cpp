@@ -29,11 +29,11 @@ Result<> ConnectedLane::prepare_to_receive(Lane lane) {
                  .completion_queue = is_xrc ? options_.receive_completions : nullptr});
     if (!created) return fail(created);
     shared.queue = std::move(*created);
+    const RequestKind kind = is_xrc ? RequestKind::xrc_receive : RequestKind::rc_receive;
     shared.receives = std::make_unique<ReceiveQueue>(
-        pool_,
-        ReceiveQueue::Options{.kind = is_xrc ? RequestKind::xrc_receive : RequestKind::rc_receive,
-                              .shared_queue = shared.queue.get(),
-                              .max_depth = depth});
+        pool_, ReceiveQueue::Options{
+                   .kind = kind, .shared_queue = shared.queue.get(), .max_depth = depth});
+    receives_.at(static_cast<std::size_t>(kind)) = shared.receives.get();
   }
   if (shared.receives->depth() != 0) return {};
   if (!shared.receives->grow_to(options_.settings.srq_size)) return Failure(pool_.shortage());

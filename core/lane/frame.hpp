@@ -8,6 +8,10 @@
 // What all lanes have in common. A lane moves frames reliably and in order. To send one, reserve
 // room, write into it and commit it, with no other call on the lane in between. A lane's poll
 // adds arrivals to a batch; their bytes stay valid until its release.
+//
+// The lanes that can be fast also have an express form of poll, `offer(take)`. It shows each plain
+// frame to `take(link, bytes)`, stops at the first that is declined or needs more care, and then
+// returns false. What is left waits for the next poll.
 namespace weft::lane {
 
 /// A reservation is empty, or as large as was asked for, or at least this large.

@@ -89,9 +89,8 @@ Result<> Hca::create_lanes(const Options& options) {
   return ud_->queue_pair().open(completions_.get());
 }
 
-void Hca::dispatch(int count, Batch& batch) {
-  if (count < 0) return give_up("its completion queue cannot be polled");
-  for (const ibv_wc& completion : std::span(polled_).first(count)) {
+void Hca::dispatch(Batch& batch) {
+  for (const ibv_wc& completion : std::span(std::exchange(next_, end_), end_)) {
     const RequestKind kind = kind_of(completion);
     if (kind >= RequestKind::rc_receive) {
       connected_->on_receive(completion, batch);
@@ -105,7 +104,7 @@ void Hca::dispatch(int count, Batch& batch) {
       ud_->on_datagram(bytes, batch);
     }
   }
-  poll_was_full_ = static_cast<std::size_t>(count) == polled_.size();
+  poll_was_full_ = end_ == polled_.data() + polled_.size();
   if (ud_->has_held()) {
     ud_->deliver_held(batch);
     had_datagrams_ = true;
@@ -121,6 +120,7 @@ void Hca::tick(Time now) {
     for (const verbs::AsyncEvent& event : events) on_async_event(event);
   }
   if (!fatal_error_.empty()) return;
+  if (poll_failed_) return give_up("its completion queue cannot be polled");
   if (connected_->broken()) return give_up("it refuses work requests");
   if (ud_->queue_pair().failed() && now >= next_recovery_) recover_datagrams(now);
   connected_->poll_sends();  // An unsignalled request completes only if it fails.

@@ -31,18 +31,21 @@ class Hca {
   verbs::RegistrationCache& cache() { return *cache_; }
   std::vector<SignalArrival>& signals() { return signals_; }
 
-  /// True if anything happened, in which case the lanes may have events. Needs an empty batch.
-  [[gnu::always_inline]] bool poll(Batch& batch) {
-    const int count = ibv_poll_cq(completions_.get(), polled_.size(), polled_.data());
-    if (count == 1 && kind_of(polled_[0]) >= RequestKind::rc_receive) {
-      connected_->on_receive(polled_[0], batch);
-    } else if (count != 0 || ud_->has_held()) {
-      dispatch(count, batch);
-    } else {
-      return connected_->awaits_completions() && connected_->poll_sends();
+  /// Whether offer alone would miss nothing but what a tick does.
+  bool is_calm() const { return !ud_->has_held() && !connected_->awaits_completions(); }
+  template <typename Take>
+  [[gnu::always_inline]] bool offer(Take take) {
+    if (next_ == end_ && !fetch()) return true;
+    for (ConnectedLane& lane = *connected_; lane.offer(*next_, take);) {
+      if (++next_ == end_) return true;
     }
-    if (connected_->awaits_completions()) connected_->poll_sends();
-    return true;
+    return false;
+  }
+  /// True if anything happened, in which case the lanes may have events. Needs an empty batch.
+  bool poll(Batch& batch) {
+    const bool arrived = next_ != end_ || fetch() || ud_->has_held();
+    if (arrived) dispatch(batch);
+    return (connected_->awaits_completions() && connected_->poll_sends()) || arrived;
   }
   void release() {
     connected_->release();
@@ -66,7 +69,17 @@ class Hca {
   Hca(verbs::Port port, std::function<void()> on_event);
   Result<> create_lanes(const Options& options);
   Result<> open_xrc_domain(const Options& options);
-  void dispatch(int count, Batch& batch);
+  [[gnu::always_inline]] bool fetch() {
+    const int count = ibv_poll_cq(completions_.get(), polled_.size(), polled_.data());
+    if (count <= 0) {
+      poll_failed_ |= count < 0;
+      return false;
+    }
+    next_ = polled_.data();
+    end_ = next_ + count;
+    return true;
+  }
+  void dispatch(Batch& batch);
   void on_async_event(const verbs::AsyncEvent& event);
   void recover_datagrams(Time now);
   void give_up(std::string_view cause);
@@ -82,7 +95,10 @@ class Hca {
   std::unique_ptr<ConnectedLane> connected_;
   bool had_datagrams_ = false;
   bool poll_was_full_ = false;
+  bool poll_failed_ = false;
   std::array<ibv_wc, 16> polled_{};
+  const ibv_wc* next_ = nullptr;  // The part of polled_ that is yet to be handled.
+  const ibv_wc* end_ = nullptr;
   Time next_recovery_;
   std::string fatal_error_;
 

@@ -11,8 +11,8 @@ class Labels {
  public:
   std::uint32_t add(T& object) {
     if (free_.empty()) {
-      free_.push_back(slots_.size());
-      slots_.push_back({nullptr, static_cast<std::uint32_t>(slots_.size())});
+      free_.push_back(size_);
+      slots_.push_back({nullptr, size_++});
     }
     Slot& slot = slots_[free_.back()];
     free_.pop_back();
@@ -28,7 +28,7 @@ class Labels {
 
   T* find(std::uint32_t label) const {
     const std::uint32_t index = label & index_mask;
-    return index < slots_.size() && slots_[index].label == label ? slots_[index].object : nullptr;
+    return index < size_ && slots_[index].label == label ? slots_[index].object : nullptr;
   }
 
  private:
@@ -39,6 +39,7 @@ class Labels {
   };
 
   std::vector<Slot> slots_;
+  std::uint32_t size_ = 0;
   std::vector<std::uint32_t> free_;
 };
 

@@ -40,6 +40,9 @@ class ReceiveQueue {
   bool is_current(const ibv_wc& completion) const {
     return static_cast<std::uint32_t>(completion.wr_id) == label_;
   }
+  const std::byte* peek(const ibv_wc& completion) const {
+    return reinterpret_cast<const std::byte*>(slots_[completion.wr_id >> 32].segment.addr);
+  }
   /// The bytes that a completion received. They are the caller's until the next replenish.
   const std::byte* consume(const ibv_wc& completion) {
     Slot& slot = slots_[completion.wr_id >> 32];

@@ -15,7 +15,7 @@ struct ConnectedLink;
 /// a node's endpoints share. Positions count the work requests posted.
 struct SendQueue {
   static constexpr std::uint32_t depth = 64;
-  static constexpr std::uint32_t signal_interval = 16;
+  static constexpr std::uint32_t signal_interval = 32;
 
   /// A work request that holds a buffer, or is a read.
   struct Pending {

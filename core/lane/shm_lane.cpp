@@ -77,11 +77,15 @@ Frame ShmLane::reserve(ShmLink& link, std::size_t wanted) {
 }
 
 void ShmLane::commit(ShmLink& link, std::size_t size) {
-  if (!reserved_in_pool_) return commit_small(link, size);
-  const std::uint16_t buffer = free_buffers_.back();
-  free_buffers_.pop_back();
-  link.writer.commit({static_cast<std::uint16_t>(size), buffer}, 1);
-  link.loans.push({link.writer.position(), buffer});
+  const auto frame_size = static_cast<std::uint16_t>(size);
+  if (reserved_in_pool_) {
+    const std::uint16_t buffer = free_buffers_.back();
+    free_buffers_.pop_back();
+    link.writer.commit({frame_size, buffer}, 1);
+    link.loans.push({link.writer.position(), buffer});
+  } else {
+    link.writer.commit({frame_size, shm::Cell::in_place}, shm::cells_for(size));
+  }
   notify(link);
 }
 

@@ -28,18 +28,24 @@ class ShmLane {
   /// Stops reading from the peer, and takes back what it holds.
   void end(ShmLink& link);
 
-  /// Room in the ring itself for a frame of up to min_frame_size bytes, or null.
-  static std::byte* reserve_small(ShmLink& link, std::size_t size) {
-    return link.writer.reserve(shm::cells_for(size));
-  }
-  void commit_small(ShmLink& link, std::size_t size) {
-    link.writer.commit({static_cast<std::uint16_t>(size), shm::Cell::in_place},
-                       shm::cells_for(size));
+  /// Sends the frame of one cell that the caller wrote at the writer's next_frame.
+  void commit_cell(ShmLink& link, std::size_t size) {
+    link.writer.commit({static_cast<std::uint16_t>(size), shm::Cell::in_place}, 1);
     notify(link);
   }
   Frame reserve(ShmLink& link, std::size_t wanted);
   void commit(ShmLink& link, std::size_t size);
 
+  template <typename Take>
+  [[gnu::always_inline]] bool offer(Take take) {
+    for (ShmLink* link : polled_) {
+      const auto take_from_link = [&](ByteView frame) __attribute__((always_inline)) {
+        return take(*link, frame);
+      };
+      if (!link->reader.offer(take_from_link)) return false;
+    }
+    return segment_->flagged_words.load(std::memory_order_relaxed) == 0;
+  }
   void poll(Batch& batch) {
     for (ShmLink* link : polled_) {
       if (link->reader.ready()) read(*link, batch);

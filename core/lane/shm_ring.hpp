@@ -93,19 +93,24 @@ class RingWriter {
   std::uint32_t consumed() const { return control_->consumed.load(std::memory_order_acquire); }
   bool watched() const { return control_->watched.load(std::memory_order_relaxed); }
 
+  /// Whether a frame of one cell may be written at next_frame without a reservation.
+  bool has_free_cell() const { return room_ != 0; }
+  std::byte* next_frame() { return frame_of(cells_[position_ & mask_]); }
+
   /// Room for a frame in `count` adjoining cells, or null.
   std::byte* reserve(std::uint32_t count) {
     if (count > room_ && !make_room(count)) [[unlikely]]
       return nullptr;
-    return frame_of(cells_[position_ & mask_]);
+    return next_frame();
   }
 
   void commit(Cell::Extent extent, std::uint32_t count) {
     Cell& cell = cells_[position_ & mask_];
-    cell.extent.store(extent, std::memory_order_relaxed);
-    cell.stamp.store(stamp_of(position_), std::memory_order_release);
+    const std::uint32_t stamp = stamp_of(position_);
     position_ += count;
     room_ -= count;
+    cell.extent.store(extent, std::memory_order_relaxed);
+    cell.stamp.store(stamp, std::memory_order_release);
   }
 
  private:
@@ -152,6 +157,22 @@ class RingReader {
       return true;
     }
     return read_long(cell, extent, frame);
+  }
+
+  /// Offers the records of one cell that are ready, and releases those taken. False if one is left.
+  template <typename Take>
+  [[gnu::always_inline]] bool offer(Take take) {
+    while (ready()) {
+      Cell& cell = cells_[position_ & mask_];
+      const Cell::Extent extent = cell.extent.load(std::memory_order_relaxed);
+      if (extent.place != Cell::in_place || extent.size > sizeof cell.frame ||
+          !take(ByteView{frame_of(cell), extent.size})) [[unlikely]] {
+        return false;
+      }
+      released_ = ++position_;
+      control_->consumed.store(position_, std::memory_order_release);
+    }
+    return true;
   }
 
   /// Hands everything read so far back to the sender.

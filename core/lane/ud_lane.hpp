@@ -56,6 +56,7 @@ class UdLane {
          std::vector<SignalArrival>& signals, Statistics& statistics);
   UdQueuePair& queue_pair() { return queue_pair_; }
 
+  bool has_flows() const { return !flows_.empty(); }
   UdFlow& flow_to(const EndpointAddress& peer);
   /// Drops what is unacknowledged, and answers the peer with resets from now on.
   void close(UdFlow& flow);

@@ -55,7 +55,7 @@ void Attendant::on_readable() {
 void Attendant::check() {
   const std::lock_guard lock(service_mutex_);
   if (!running_) return;
-  const std::uint32_t rounds = engine_.rounds();
+  const std::uint64_t rounds = engine_.rounds();
   if (covering_.load() || std::exchange(rounds_seen_, rounds) == rounds) return cover();
   engine_.want_tick();
   check_interval_ = std::min(2 * check_interval_, longest_check);

@@ -57,7 +57,7 @@ class Attendant {
   std::atomic<bool> covering_{false};
 
   // The service thread's.
-  std::uint32_t rounds_seen_ = 0;
+  std::uint64_t rounds_seen_ = 0;
   Duration check_interval_ = std::chrono::milliseconds(1);
 
   std::mutex service_mutex_;  // Held by every callback, so that stop can wait for them.

@@ -31,7 +31,16 @@ class Completions {
     }
   }
 
-  std::size_t take(std::span<Completion> out, Queues queues) {
+  /// Whether finish_send may be used.
+  bool has_room_for_send() const { return !sent_.full(); }
+  [[gnu::always_inline]] void finish_send(void* context, Operation operation, Flags flags) {
+    if (has(flags, Flags::report)) {
+      sent_.append_within_capacity() = {.context = context, .operation = operation};
+    }
+    count(operation);
+  }
+
+  [[gnu::always_inline]] std::size_t take(std::span<Completion> out, Queues queues) {
     std::size_t count = 0;
     if (includes(queues, Queues::receive)) {
       while (!received_.empty() && count != out.size()) out[count++] = received_.pop();
@@ -55,11 +64,11 @@ class Completions {
   void note_event() { eventful_ = true; }
   bool take_events() { return std::exchange(eventful_, false); }
 
- private:
   static bool includes(Queues queues, Queues one) {
     return (static_cast<unsigned>(queues) & static_cast<unsigned>(one)) != 0;
   }
 
+ private:
   Ring<Completion> received_;
   Ring<Completion> sent_;
   bool eventful_ = false;

@@ -40,11 +40,23 @@ class Endpoint::Impl {
     return {};
   }
 
+  /// Tries an express way, which never throws, if the gate is open. Otherwise gives `declined`.
+  template <auto body, auto declined, typename... Arguments>
+  [[gnu::always_inline]] decltype(declined) express(Arguments... arguments) noexcept {
+    if (!gate_.enter()) [[unlikely]]
+      return declined;
+    const auto result = body(engine_, arguments...);
+    gate_.leave();
+    return result;
+  }
+
   /// Runs `body(engine, arguments...)` under the gate. After an exception, gives `on_error`.
   template <auto body, auto on_error, typename... Arguments>
-  [[gnu::always_inline]] decltype(on_error) call(Arguments... arguments) noexcept {
-    if (!gate_.enter()) [[unlikely]]
-      return visit<body, on_error>(arguments...);
+  [[gnu::noinline]] decltype(on_error) call(Arguments... arguments) noexcept {
+    if (!gate_.enter()) {
+      const Visit visit(attendant_);
+      return run<body, on_error>(arguments...);
+    }
     const auto result = run<body, on_error>(arguments...);
     gate_.leave();
     return result;
@@ -72,19 +84,14 @@ class Endpoint::Impl {
   using Visit = msg::Attendant::Visit;
 
   template <auto body, auto on_error, typename... Arguments>
-  [[gnu::always_inline]] decltype(on_error) run(Arguments... arguments) noexcept {
+  decltype(on_error) run(Arguments... arguments) noexcept {
+    engine_.end_express();
     try {
       return body(engine_, arguments...);
     } catch (const std::exception& error) {
       engine_.fail_all(error.what());
       return on_error;
     }
-  }
-
-  template <auto body, auto on_error, typename... Arguments>
-  [[gnu::noinline]] decltype(on_error) visit(Arguments... arguments) noexcept {
-    const Visit visit(attendant_);
-    return run<body, on_error>(arguments...);
   }
 
   msg::Gate gate_;
@@ -100,63 +107,58 @@ namespace {
 
 constexpr Status out_of_memory = Status::no_resources;
 
-[[gnu::noinline]] Status send_any(Engine& engine, const Send* send) {
+Status send_on(Engine& engine, const Send* send) {
   msg::Correspondent* peer = engine.find(send->peer);
   if (peer == nullptr) return Status::invalid_argument;
-  Send plain = *send;
-  if (!has(plain.flags, Flags::tagged)) plain.tag = 0;
-  return engine.outbox().send(*peer, plain);
+  if (has(send->flags, Flags::tagged) || send->tag == 0) return engine.outbox().send(*peer, *send);
+  Send untagged = *send;
+  untagged.tag = 0;
+  return engine.outbox().send(*peer, untagged);
 }
 
-[[gnu::always_inline]] inline Status send_on(Engine& engine, const Send* send) {
+[[gnu::always_inline]] inline bool try_send(Engine& engine, const Send* send) {
   const Flags flags = send->flags;
   msg::Correspondent* peer = engine.known(send->peer);
-  if (peer == nullptr || send->segments.size() != 1 || has(flags, Flags::confirm)) [[unlikely]] {
-    return send_any(engine, send);
+  if (peer == nullptr || send->segments.size() != 1 || has(flags, Flags::confirm) ||
+      !has(flags, Flags::tagged) || !engine.completions().has_room_for_send() ||
+      !engine.outbox().try_send(*peer, flags, send->segments[0].iov_base, send->segments[0].iov_len,
+                                send->tag, send->data)) [[unlikely]] {
+    return false;
   }
-  const iovec part = send->segments[0];
-  const bool tagged = has(flags, Flags::tagged);
-  if (part.iov_len > max_inject_size ||
-      !engine.outbox().try_send(
-          *peer, msg::Outbox::envelope_of(flags, part.iov_len, tagged ? send->tag : 0, send->data),
-          part.iov_base, part.iov_len)) [[unlikely]] {
-    return send_any(engine, send);
-  }
-  engine.completions().finish(
-      {.context = send->context, .operation = tagged ? Operation::tagged_send : Operation::send},
-      flags);
-  return Status::ok;
+  engine.completions().finish_send(send->context, Operation::tagged_send, flags);
+  return true;
 }
 
 constexpr Flags inject_flags = Flags::inject | Flags::tagged | Flags::has_data;
 
-[[gnu::noinline]] Status inject_any(Engine& engine, PeerId id, const void* buffer, std::size_t size,
-                                    std::uint64_t tag, std::uint64_t data) {
+Status inject_on(Engine& engine, PeerId id, const void* buffer, std::size_t size, std::uint64_t tag,
+                 std::uint64_t data) {
   const iovec part{const_cast<void*>(buffer), size};
   const Send send{id, {&part, 1}, tag, data, nullptr, inject_flags};
-  return send_any(engine, &send);
+  return send_on(engine, &send);
 }
 
-[[gnu::always_inline]] inline Status inject_on(Engine& engine, PeerId id, const void* buffer,
-                                               std::size_t size, std::uint64_t tag,
-                                               std::uint64_t data) {
+[[gnu::always_inline]] inline bool try_inject(Engine& engine, PeerId id, const void* buffer,
+                                              std::size_t size, std::uint64_t tag,
+                                              std::uint64_t data) {
   msg::Correspondent* peer = engine.known(id);
-  if (peer == nullptr || size > max_inject_size ||
-      !engine.outbox().try_send(*peer, msg::Outbox::envelope_of(inject_flags, size, tag, data),
-                                buffer, size)) [[unlikely]] {
-    return inject_any(engine, id, buffer, size, tag, data);
+  if (peer == nullptr || !engine.outbox().try_send(*peer, inject_flags, buffer, size, tag, data))
+      [[unlikely]] {
+    return false;
   }
   engine.completions().count(Operation::tagged_send);
-  return Status::ok;
+  return true;
 }
 
-[[gnu::always_inline]] inline Status receive_on(Engine& engine, const Receive* receive) {
+Status receive_on(Engine& engine, const Receive* receive) {
+  if (receive->peer == any_peer) return engine.inbox().post(nullptr, *receive);
+  msg::Correspondent* source = engine.find(receive->peer);
+  return source != nullptr ? engine.inbox().post(source, *receive) : Status::invalid_argument;
+}
+
+[[gnu::always_inline]] inline bool try_receive(Engine& engine, const Receive* receive) {
   msg::Correspondent* source = engine.known(receive->peer);
-  if (source == nullptr && receive->peer != any_peer) [[unlikely]] {
-    source = engine.find(receive->peer);
-    if (source == nullptr) return Status::invalid_argument;
-  }
-  return engine.inbox().post(source, *receive);
+  return source != nullptr && engine.inbox().try_post(*source, *receive);
 }
 
 Status cancel_on(Engine& engine, void* context) { return engine.inbox().cancel(context); }
@@ -168,10 +170,13 @@ Status access_on(Engine& engine, const Request* request) {
   return (engine.initiator().*start)(*peer, *request);
 }
 
-[[gnu::always_inline]] inline std::size_t poll_on(Engine& engine, Completion* out, std::size_t room,
-                                                  Queues queues) {
-  if (engine.progress()) msg::Idler::on_work();
-  return engine.completions().take({out, room}, queues);
+std::size_t poll_on(Engine& engine, std::span<Completion> out, Queues queues) {
+  return engine.poll(out, queues);
+}
+
+[[gnu::always_inline]] inline std::size_t try_poll(Engine& engine, std::span<Completion> out,
+                                                   Queues queues) {
+  return engine.poll_express(out, queues);
 }
 
 }  // namespace
@@ -203,15 +208,21 @@ Endpoint::~Endpoint() {
 const Address& Endpoint::address() const noexcept { return impl_->address(); }
 
 Status Endpoint::send(const Send& send) noexcept {
+  if (impl_->express<try_send, false>(&send)) [[likely]]
+    return Status::ok;
   return impl_->call<send_on, out_of_memory>(&send);
 }
 
 Status Endpoint::inject(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
                         std::uint64_t data) noexcept {
+  if (impl_->express<try_inject, false>(peer, buffer, size, tag, data)) [[likely]]
+    return Status::ok;
   return impl_->call<inject_on, out_of_memory>(peer, buffer, size, tag, data);
 }
 
 Status Endpoint::receive(const Receive& receive) noexcept {
+  if (impl_->express<try_receive, false>(&receive)) [[likely]]
+    return Status::ok;
   return impl_->call<receive_on, out_of_memory>(&receive);
 }
 
@@ -232,8 +243,11 @@ Status Endpoint::atomic(const Atomic& atomic) noexcept {
 }
 
 std::size_t Endpoint::poll(std::span<Completion> out, Queues queues) noexcept {
-  const std::size_t count = impl_->call<poll_on, std::size_t{0}>(out.data(), out.size(), queues);
-  if (count == 0 && msg::Idler::on_nothing()) [[unlikely]] {
+  std::size_t count = impl_->express<try_poll, Engine::declined>(out, queues);
+  if (count == Engine::declined) count = impl_->call<poll_on, std::size_t{0}>(out, queues);
+  if (count != 0) {
+    msg::Idler::on_work();
+  } else if (msg::Idler::on_nothing()) [[unlikely]] {
     msg::Idler::yield();
     impl_->want_tick();
   }

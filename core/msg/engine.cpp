@@ -2,6 +2,8 @@
 
 #include <thread>
 
+#include "core/msg/idler.hpp"
+
 namespace weft::msg {
 
 Engine::Engine(const EndpointOptions& options, Settings settings, std::function<void()> on_event)
@@ -18,6 +20,46 @@ Engine::Engine(const EndpointOptions& options, Settings settings, std::function<
                   .factory = [] { return std::make_unique<Correspondent>(); },
                   .on_event = std::move(on_event)}) {
   transport_.roster().set_explaining(options.report_lost_peers);
+}
+
+bool Engine::progress() {
+  end_express();
+  bool worked = transport_.poll(batch_);
+  if (worked) {
+    for (const lane::Arrival& arrival : batch_) dispatch(arrival);
+    batch_.clear();
+    transport_.release();
+  }
+  rounds_.store(rounds() + 1, std::memory_order_relaxed);
+  if (rounds() >= next_tick_ || tick_wanted_.load(std::memory_order_relaxed)) tick();
+  if (has_follow_up()) worked |= follow_up();
+  return worked;
+}
+
+std::size_t Engine::poll(std::span<Completion> out, Queues queues) {
+  if (progress()) Idler::on_work();
+  const std::size_t count = completions_.take(out, queues);
+  if (!has_follow_up() && !completions_.holds_any(Queues::receive) && transport_.allow_offers()) {
+    express_until_.store(next_tick_, std::memory_order_relaxed);
+  }
+  return count;
+}
+
+// Whole messages are most of the traffic, and need none of the general parser's checks.
+void Engine::dispatch(const lane::Arrival& arrival) {
+  Correspondent& sender = owner_of(*arrival.link);
+  ByteView frame{arrival.data, arrival.size};
+  while (frame.size() >= sizeof(Envelope) && !sender.failed()) {
+    const auto envelope = load<Envelope>(frame.data());
+    const std::size_t size = envelope.header.size;
+    if (envelope.header.kind != PacketKind::message || size < sizeof envelope ||
+        size > frame.size()) {
+      break;
+    }
+    inbox_.on_message(sender, envelope, frame.subspan(sizeof envelope, size - sizeof envelope));
+    frame = frame.subspan(size);
+  }
+  if (!frame.empty()) dispatch_any(sender, frame);
 }
 
 void Engine::dispatch_any(Correspondent& sender, ByteView frame) {
@@ -96,6 +138,7 @@ bool Engine::follow_up() {
 
 void Engine::tick() {
   tick_wanted_.store(false, std::memory_order_relaxed);
+  next_tick_ = rounds() + rounds_per_tick;
   const Time now = Clock::now();
   transport_.tick(now);
   if (!transport_.housekeeping_due(now)) return;

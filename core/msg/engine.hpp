@@ -31,26 +31,45 @@ class Engine {
     return static_cast<Correspondent*>(transport_.roster().known(id));
   }
 
-  /// One round. True if it found anything to do. Timers run every few rounds.
-  [[gnu::always_inline]] bool progress() {
-    bool worked = transport_.poll(batch_);
-    if (worked) {
-      for (const lane::Arrival& arrival : batch_) dispatch(arrival);
-      batch_.clear();
-      transport_.release();
-    }
-    const std::uint32_t round = rounds_.load(std::memory_order_relaxed) + 1;
+  /// One round of progress. True if it found anything to do. Timers run every few rounds.
+  bool progress();
+  /// The same, then hands out completions. If all is calm, express rounds may follow.
+  std::size_t poll(std::span<Completion> out, Queues queues);
+
+  /// A round that only delivers short messages to plain receives, straight into `out`. It gives
+  /// `declined` if a full round is needed instead.
+  static constexpr std::size_t declined = ~std::size_t{0};
+  [[gnu::always_inline]] std::size_t poll_express(std::span<Completion> out, Queues queues) {
+    const std::uint64_t round = rounds() + 1;
+    if (round >= express_until_.load(std::memory_order_relaxed)) [[unlikely]]
+      return declined;
     rounds_.store(round, std::memory_order_relaxed);
-    if (round % rounds_per_tick == 0 || tick_wanted_.load(std::memory_order_relaxed)) [[unlikely]] {
-      tick();
-    }
-    if (has_follow_up()) worked |= follow_up();
-    return worked;
+
+    Completion* next = out.data();
+    Completion* const end =
+        next + (Completions::includes(queues, Queues::receive) ? out.size() : 0);
+    const bool took_all =
+        transport_.offer([&](lane::Link & link, ByteView frame) __attribute__((always_inline)) {
+          if (next == end || !inbox_.try_deliver(owner_of(link), frame, *next)) return false;
+          ++next;
+          return true;
+        });
+    const std::size_t count = next - out.data();
+    if (!took_all && count == 0) [[unlikely]]
+      return declined;
+    if (!completions_.holds_any(Queues::send)) [[likely]]
+      return count;
+    return count + completions_.take(out.subspan(count), queues);
   }
+  /// Anything but the express ways must call this, since it may leave work for a full round.
+  void end_express() { express_until_.store(0, std::memory_order_relaxed); }
 
   /// Safe on any thread.
-  std::uint32_t rounds() const { return rounds_.load(std::memory_order_relaxed); }
-  void want_tick() { tick_wanted_.store(true, std::memory_order_relaxed); }
+  std::uint64_t rounds() const { return rounds_.load(std::memory_order_relaxed); }
+  void want_tick() {
+    tick_wanted_.store(true, std::memory_order_relaxed);
+    end_express();
+  }
 
   /// Arms the transport's descriptors. Gives the time by which to make progress again, which is
   /// `now` if there was work after all.
@@ -65,23 +84,12 @@ class Engine {
   Statistics statistics();
 
  private:
-  static constexpr std::uint32_t rounds_per_tick = 64;
+  static constexpr std::uint32_t rounds_per_tick = 256;
 
-  [[gnu::always_inline]] void dispatch(const lane::Arrival& arrival) {
-    Correspondent& sender = correspondent(*static_cast<peer::Peer*>(arrival.link->owner));
-    ByteView frame{arrival.data, arrival.size};
-    while (frame.size() >= sizeof(Envelope) && !sender.failed()) {
-      const auto envelope = load<Envelope>(frame.data());
-      const std::size_t size = envelope.header.size;
-      if (envelope.header.kind != PacketKind::message || size < sizeof envelope ||
-          size > frame.size()) {
-        break;
-      }
-      inbox_.on_message(sender, envelope, frame.subspan(sizeof envelope, size - sizeof envelope));
-      frame = frame.subspan(size);
-    }
-    if (!frame.empty()) dispatch_any(sender, frame);
+  static Correspondent& owner_of(const lane::Link& link) {
+    return correspondent(*static_cast<peer::Peer*>(link.owner));
   }
+  void dispatch(const lane::Arrival& arrival);
   void dispatch_any(Correspondent& sender, ByteView frame);
   bool handle(Correspondent& sender, const Packet& packet);
   bool handle_opening(Correspondent& sender, const Packet& packet);
@@ -92,7 +100,9 @@ class Engine {
   bool follow_up();
   void tick();
 
-  std::atomic<std::uint32_t> rounds_{0};
+  std::atomic<std::uint64_t> rounds_{0};
+  std::atomic<std::uint64_t> express_until_{0};
+  std::uint64_t next_tick_ = 0;
   std::atomic<bool> tick_wanted_{false};
   Settings settings_;
   Statistics statistics_;

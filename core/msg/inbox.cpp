@@ -23,9 +23,15 @@ Inbox::Inbox(peer::Transport& transport, Completions& completions, Outbox& outbo
       statistics_(statistics),
       held_limit_(settings.unexpected_limit) {}
 
-void Inbox::on_uncommon_message(Correspondent& sender, Envelope envelope, ByteView bytes,
-                                Posted* receive) {
+void Inbox::on_message(Correspondent& sender, const Envelope& envelope, ByteView bytes) {
   const Arrival message = arrival_of(sender, envelope, bytes.size());
+  Posted* receive = matcher_for(is_tagged(envelope)).match(&sender, envelope.tag);
+  if (receive != nullptr && bytes.size() < receive->express_room) [[likely]] {
+    copy_bytes(receive->sink.start(), bytes.data(), bytes.size());
+    completions_.finish(completion_of(*receive, message), Flags::report);
+    Matcher::remove(*receive);
+    return recycle(*receive);
+  }
   if (receive != nullptr) {
     const Delivery delivery = bind(*receive, message);
     delivery.sink.fill(0, bytes);

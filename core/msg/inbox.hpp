@@ -13,32 +13,54 @@ class Inbox final : private Recipient {
   Inbox(peer::Transport& transport, Completions& completions, Outbox& outbox, Intake& intake,
         const Settings& settings, Statistics& statistics);
 
-  /// `source` is null for any sender.
-  [[gnu::always_inline]] Status post(Correspondent* source, const Receive& receive) {
-    Matcher& matcher = matcher_for(has(receive.flags, Flags::tagged));
-    if (has(receive.flags, uncommon) || receive.segments.size() != 1 || matcher.holds_any() ||
-        spare_.empty() || (source != nullptr && source->failed())) [[unlikely]] {
-      return post_slowly(source, receive);
+  /// The express way for a plain receive from one sender, if it can only wait.
+  [[gnu::always_inline]] bool try_post(Correspondent& source, const Receive& receive) {
+    constexpr auto relevant = static_cast<unsigned>(uncommon | Flags::tagged | Flags::report);
+    if ((static_cast<unsigned>(receive.flags) & relevant) !=
+            static_cast<unsigned>(Flags::tagged | Flags::report) ||
+        receive.segments.size() != 1 || !tagged_.is_plain(receive.ignore) || spare_ == nullptr ||
+        source.failed()) [[unlikely]] {
+      return false;
     }
-    matcher.post(prepare(source, receive));
-    return Status::ok;
+    Posted& posted =
+        prepare({&source, receive.tag, receive.ignore}, receive, receive.segments.first(1));
+    posted.express_room = posted.sink.size() + 1;
+    tagged_.post_directed(posted);
+    return true;
   }
+  /// Any receive. `source` is null for any sender.
+  Status post(Correspondent* source, const Receive& receive);
   Status cancel(void* context);
 
-  [[gnu::always_inline]] void on_message(Correspondent& sender, const Envelope& envelope,
-                                         ByteView bytes) {
-    const bool tagged = (envelope.header.flags & PacketHeader::tagged) != 0;
-    Posted* receive = matcher_for(tagged).match(&sender, envelope.tag);
-    if (receive == nullptr || has(receive->flags, Flags::multi_receive) ||
-        !receive->sink.contiguous() || bytes.size() > receive->sink.size()) [[unlikely]] {
-      return on_uncommon_message(sender, envelope, bytes, receive);
+  /// The express way for a frame that is one short, tagged message with a plain receive waiting.
+  /// The completion goes straight to the caller.
+  [[gnu::always_inline]] bool try_deliver(Correspondent& sender, ByteView frame,
+                                          Completion& completion) {
+    const std::size_t size = frame.size() - sizeof(Envelope);
+    if (size > max_short_copy) return false;
+    const auto header = load<PacketHeader>(frame.data());
+    if (header.kind != PacketKind::message || (header.flags & PacketHeader::tagged) == 0 ||
+        header.size != frame.size()) {
+      return false;
     }
-    copy_bytes(receive->sink.start(), bytes.data(), bytes.size());
-    completions_.finish(completion_of(*receive, arrival_of(sender, envelope, bytes.size())),
-                        receive->flags);
+    const auto tag = load<std::uint64_t>(frame.data() + offsetof(Envelope, tag));
+    Posted* receive = tagged_.match(&sender, tag);
+    if (receive == nullptr || size >= receive->express_room || sender.id == any_peer) return false;
+    completion = {.context = receive->context,
+                  .buffer = receive->sink.start(),
+                  .length = size,
+                  .data = load<std::uint64_t>(frame.data() + offsetof(Envelope, data)),
+                  .tag = tag,
+                  .peer = sender.id,
+                  .operation = Operation::tagged_receive,
+                  .has_data = (header.flags & PacketHeader::has_data) != 0};
     Matcher::remove(*receive);
     recycle(*receive);
+    copy_short(completion.buffer, frame.data() + sizeof(Envelope), size);
+    completions_.count(Operation::tagged_receive);
+    return true;
   }
+  void on_message(Correspondent& sender, const Envelope& envelope, ByteView bytes);
   void on_opening(Correspondent& sender, const Packet& packet);
 
   void set_multi_receive_minimum(std::size_t size) { multi_receive_minimum_ = size; }
@@ -88,31 +110,29 @@ class Inbox final : private Recipient {
             .has_data = message.has_data};
   }
   Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
-  Posted& prepare(Correspondent* source, const Receive& receive) {
-    Posted& posted = *spare_.back();
-    spare_.pop_back();
-    posted.pattern = pattern_of(source, receive);
+  [[gnu::always_inline]] Posted& prepare(const Pattern& pattern, const Receive& receive,
+                                         Segments segments) {
+    Posted& posted = *spare_;
+    spare_ = posted.next_spare;
+    posted.pattern = pattern;
     posted.context = receive.context;
     posted.flags = receive.flags;
-    posted.sink.assign(receive.segments);
+    posted.sink.assign(segments);
     return posted;
   }
   static Pattern pattern_of(Correspondent* source, const Receive& receive) {
     if (!has(receive.flags, Flags::tagged)) return {source};
     return {source, receive.tag, receive.ignore};
   }
-  void recycle(Posted& receive) { spare_.push_back(&receive); }
+  void recycle(Posted& receive) { receive.next_spare = std::exchange(spare_, &receive); }
 
   // Receives, in inbox_receives.cpp.
-  Status post_slowly(Correspondent* source, const Receive& receive);
   void peek(Correspondent* source, const Receive& receive);
   Status receive_claimed(const Receive& receive);
   Posted& prepare_any(Correspondent* source, const Receive& receive);
   void withdraw(Posted& receive, Status status);
 
   // Messages, in inbox.cpp.
-  void on_uncommon_message(Correspondent& sender, Envelope envelope, ByteView bytes,
-                           Posted* receive);
   Status on_end(Incoming& transfer) override;
   Delivery bind(Posted& receive, const Arrival& message);
   Incoming& begin_delivery(const Delivery& delivery, Correspondent& sender);
@@ -128,7 +148,7 @@ class Inbox final : private Recipient {
   Outbox& outbox_;
   Intake& intake_;
   Statistics& statistics_;
-  std::vector<Posted*> spare_;
+  Posted* spare_ = nullptr;
   std::deque<Posted> receives_;
   Matcher tagged_;
   Matcher untagged_;

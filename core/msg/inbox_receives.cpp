@@ -3,7 +3,7 @@
 
 namespace weft::msg {
 
-Status Inbox::post_slowly(Correspondent* source, const Receive& receive) {
+Status Inbox::post(Correspondent* source, const Receive& receive) {
   const bool multi = has(receive.flags, Flags::multi_receive);
   const bool looks = has(receive.flags, Flags::peek | Flags::claim);
   if (receive.segments.size() > max_segments ||
@@ -34,8 +34,12 @@ Status Inbox::post_slowly(Correspondent* source, const Receive& receive) {
 }
 
 Posted& Inbox::prepare_any(Correspondent* source, const Receive& receive) {
-  if (spare_.empty()) recycle(receives_.emplace_back());
-  return prepare(source, receive);
+  if (spare_ == nullptr) recycle(receives_.emplace_back());
+  Posted& posted = prepare(pattern_of(source, receive), receive, receive.segments);
+  const bool is_plain = posted.sink.contiguous() && has(receive.flags, Flags::report) &&
+                        !has(receive.flags, Flags::multi_receive);
+  posted.express_room = is_plain ? posted.sink.size() + 1 : 0;
+  return posted;
 }
 
 void Inbox::peek(Correspondent* source, const Receive& receive) {
@@ -129,7 +133,7 @@ void Inbox::fail(Correspondent& peer) {
 }
 
 void Inbox::mark_awaited() {
-  if (spare_.size() == receives_.size()) return;
+  if (!tagged_.awaits_any() && !untagged_.awaits_any()) return;
   for (Posted& receive : receives_) {
     if (receive.hook.is_linked() && receive.pattern.source != nullptr) {
       receive.pattern.source->awaited = true;

@@ -52,7 +52,8 @@ bool Matcher::hashable(std::uint64_t ignore) {
   return true;
 }
 
-void Matcher::post_slowly(Posted& receive) {
+void Matcher::post(Posted& receive) {
+  receive.order = ++last_order_;
   if (hashable(receive.pattern.ignore) && directed_count_ + any_source_count_ >= receive_limit_) {
     rehash_receives(receive_shift_ - 2);
   }
@@ -70,7 +71,7 @@ void Matcher::place(Posted& receive) {
 
 std::vector<Posted*> Matcher::posted() {
   std::vector<Posted*> all;
-  if (directed_count_ + any_source_count_ + wildcard_count_ == 0) return all;
+  if (!awaits_any()) return all;
   for (Receives& receives : receives_) {
     for (Posted& receive : receives) all.push_back(&receive);
   }

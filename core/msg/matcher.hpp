@@ -38,6 +38,9 @@ struct Posted {
   Flags flags = Flags::none;
   std::uint32_t* census = nullptr;  ///< The matcher's count that includes this receive.
   std::uint32_t unfinished = 0;     ///< Messages still arriving in a multi-receive buffer.
+  /// One more than the bytes that it may take by the express way; 0 bars that way.
+  std::size_t express_room = 0;
+  Posted* next_spare = nullptr;
   Scatter sink;
 };
 
@@ -81,14 +84,16 @@ class Matcher {
       return first;
     return match_wildcards(first, sender, tag);
   }
-  void post(Posted& receive) {
+  void post(Posted& receive);
+  /// Whether nothing is held, and post_directed would do for a receive from one sender.
+  bool is_plain(std::uint64_t ignore) const {
+    return ((ignore & ~loose_) | held_count_) == 0 && directed_count_ < receive_limit_;
+  }
+  void post_directed(Posted& receive) {
     receive.order = ++last_order_;
-    if (receive.pattern.source == nullptr || (receive.pattern.ignore & ~loose_) != 0 ||
-        directed_count_ >= receive_limit_) [[unlikely]] {
-      return post_slowly(receive);
-    }
     file(receive, directed_count_);
   }
+  bool awaits_any() const { return directed_count_ + any_source_count_ + wildcard_count_ != 0; }
   static void remove(Posted& receive) {
     receive.hook.unlink();
     --*receive.census;
@@ -104,7 +109,7 @@ class Matcher {
   using Receives = List<Posted, &Posted::hook>;
 
   std::size_t bucket(const Correspondent* source, std::uint64_t tag, unsigned shift) const {
-    return (((tag | loose_) + reinterpret_cast<std::uintptr_t>(source) * 0x10001) *
+    return (((tag | loose_) + (reinterpret_cast<std::uintptr_t>(source) << 16)) *
             0x9e3779b97f4a7c15) >>
            shift;
   }
@@ -124,7 +129,6 @@ class Matcher {
 
   Posted* match_wildcards(Posted* first, const Correspondent* sender, std::uint64_t tag);
   std::vector<Posted*> posted();
-  void post_slowly(Posted& receive);
   void place(Posted& receive);
   bool hashable(std::uint64_t ignore);
   void rehash_receives(unsigned shift);

@@ -61,7 +61,7 @@ bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& so
   const std::size_t size = sizeof(Envelope) + source.size();
   const auto write = [&](std::byte* to) {
     source.gather(0, source.size(),
-                  store(to, envelope_of(send.flags, source.size(), send.tag, send.data)));
+                  store_envelope(to, send.flags, source.size(), send.tag, send.data));
     count(peer, source.size());
   };
   if (!peer.backlog.is_linked()) {
@@ -83,9 +83,13 @@ bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& so
 
 void Outbox::send(Correspondent& peer, const Control& control) {
   if (peer.failed()) return;
-  const auto write = [&](std::byte* to) { store(to, control); };
-  if (peer.queued.empty() && transport_.try_send(peer, sizeof control, write)) return;
-  write(peer.queued.append(sizeof control));
+  if (peer.queued.empty()) {
+    if (const lane::Frame frame = transport_.reserve(peer, sizeof control); !frame.empty()) {
+      store(frame.data(), control);
+      return transport_.commit(peer, sizeof control);
+    }
+  }
+  store(peer.queued.append(sizeof control), control);
   add_to_backlog(peer);
 }
 

@@ -13,16 +13,18 @@ class Outbox {
   Outbox(peer::Transport& transport, Completions& completions, RegionTable::Impl& regions,
          const Settings& settings);
 
-  /// Sends a small message at once if nothing stands in its way. The whole fast path: it
-  /// allocates nothing and, on `shm`, calls nothing.
-  [[gnu::always_inline]] bool try_send(Correspondent& peer, const Envelope& envelope,
-                                       const void* buffer, std::size_t size) {
-    if (peer.backlog.is_linked()) [[unlikely]]
+  /// The express way for a short message, if nothing stands in it. It allocates nothing and, on
+  /// `shm`, calls nothing.
+  [[gnu::always_inline]] bool try_send(Correspondent& peer, Flags flags, const void* buffer,
+                                       std::size_t size, std::uint64_t tag, std::uint64_t data) {
+    static_assert(sizeof(Envelope) + max_short_copy <= peer::Transport::max_express_frame);
+    if (size > max_short_copy || peer.backlog.is_linked()) [[unlikely]]
       return false;
-    return transport_.try_send(peer, sizeof envelope + size, [&](std::byte* frame) {
-      copy_bytes(store(frame, envelope), buffer, size);
+    const auto write = [&](std::byte * frame) __attribute__((always_inline)) {
       count(peer, size);
-    });
+      copy_short(store_envelope(frame, flags, size, tag, data), buffer, size);
+    };
+    return transport_.try_send(peer, sizeof(Envelope) + size, write);
   }
   static Envelope envelope_of(Flags flags, std::size_t size, std::uint64_t tag,
                               std::uint64_t data) {
@@ -64,6 +66,12 @@ class Outbox {
   static void count(Correspondent& peer, std::size_t bytes) {
     ++peer.sent.messages;
     peer.sent.bytes += bytes;
+  }
+  // Word by word: a struct built in pieces and then copied whole stalls on its own stores.
+  static std::byte* store_envelope(std::byte* to, Flags flags, std::size_t size, std::uint64_t tag,
+                                   std::uint64_t data) {
+    const auto header = std::bit_cast<std::uint64_t>(envelope_of(flags, 0, 0, 0).header);
+    return store(store(store(to, header + (size << 8 * offsetof(PacketHeader, size))), tag), data);
   }
   bool send_whole(Correspondent& peer, const Send& send, const Scatter& source);
   void enqueue(Outgoing& transfer);

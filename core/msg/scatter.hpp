@@ -17,7 +17,7 @@ class Scatter {
   Scatter(void* start, std::size_t size) : size_(size), count_(1) { parts_[0] = {start, size}; }
   explicit Scatter(std::vector<std::byte>& bytes) : Scatter(bytes.data(), bytes.size()) {}
 
-  void assign(Segments segments) {
+  [[gnu::always_inline]] void assign(Segments segments) {
     if (segments.size() == 1) [[likely]] {
       parts_[0] = segments[0];
       size_ = segments[0].iov_len;

@@ -8,7 +8,8 @@ Peer* Roster::resolve(PeerId id) {
   const auto address = table_.lookup(id);
   if (!address) return nullptr;
   Peer& peer = get(*address);
-  if (id >= by_id_.size()) by_id_.resize(id + 1);
+  ids_used_ = std::max<std::size_t>(ids_used_, id + 1);
+  by_id_.resize(ids_used_);
   peer.id = id;
   return by_id_[id] = &peer;
 }

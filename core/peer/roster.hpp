@@ -20,7 +20,7 @@ class Roster {
       : table_(table), factory_(std::move(factory)), statistics_(statistics) {}
 
   /// Null if the id has not been used yet.
-  Peer* known(PeerId id) const { return id < by_id_.size() ? by_id_[id] : nullptr; }
+  Peer* known(PeerId id) const { return id < ids_used_ ? by_id_[id] : nullptr; }
   /// Null if the table has no such id.
   Peer* get(PeerId id) {
     Peer* peer = known(id);
@@ -56,6 +56,7 @@ class Roster {
   void account(Peer& peer);
 
   std::vector<Peer*> by_id_;
+  std::size_t ids_used_ = 0;  // Its size, which the fast path should not have to compute.
   AddressTable::Impl& table_;
   Factory factory_;
   Statistics& statistics_;

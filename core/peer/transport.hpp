@@ -31,33 +31,45 @@ class Transport {
   const lane::EndpointAddress& address() const { return address_; }
   Roster& roster() { return roster_; }
 
-  /// Has `write` fill a frame of at most lane::min_frame_size bytes and sends it, if the lane has
-  /// room on its shortest path. Otherwise try reserve.
+  /// Has `write` fill a frame of at most max_express_frame bytes and sends it, if that takes no
+  /// decision. Otherwise use reserve.
+  static constexpr std::size_t max_express_frame = sizeof(lane::shm::Cell::frame);
   template <typename Write>
   [[gnu::always_inline]] bool try_send(Peer& peer, std::size_t size, Write write) {
     if (peer.path == Path::shm) {
-      std::byte* frame = lane::ShmLane::reserve_small(*peer.shm, size);
-      if (frame == nullptr) [[unlikely]]
+      lane::ShmLink& link = *peer.shm;
+      if (!link.writer.has_free_cell()) [[unlikely]]
         return false;
-      write(frame);
-      shm_->commit_small(*peer.shm, size);
-    } else if (peer.path == Path::connection) {
-      std::byte* frame = connected_->reserve_small(*peer.link, size);
-      if (frame == nullptr) [[unlikely]]
-        return false;
-      write(frame);
-      connected_->send_small(*peer.link, size);
-    } else {
-      return false;
+      write(link.writer.next_frame());
+      shm_->commit_cell(link, size);
+      return true;
     }
+    if (peer.path != Path::connection) return false;
+    lane::ConnectedLink& link = *peer.link;
+    lane::ConnectedLane& lane = *connected_;
+    if (!lane::ConnectedLane::can_send_small(link, size)) [[unlikely]]
+      return false;
+    write(lane.small_frame());
+    lane.send_small(link, size);
     return true;
   }
   /// See core/lane/frame.hpp. The first call for a peer starts finding a way to it.
   lane::Frame reserve(Peer& peer, std::size_t wanted);
   void commit(Peer& peer, std::size_t size);
 
+  /// Whether offer may stand in for poll, until the next call other than try_send.
+  bool allow_offers() {
+    // Until some peer uses the HCA, the polls in between are enough for it.
+    offering_hca_ = polled_hca_ != nullptr && ud_->has_flows() ? polled_hca_ : nullptr;
+    return !self_.pending() && (offering_hca_ == nullptr || offering_hca_->is_calm());
+  }
+  /// See core/lane/frame.hpp.
+  template <typename Take>
+  [[gnu::always_inline]] bool offer(Take take) {
+    return (!shm_ || shm_->offer(take)) && (offering_hca_ == nullptr || offering_hca_->offer(take));
+  }
   /// An arrival's link is owned by its Peer.
-  [[gnu::always_inline]] bool poll(lane::Batch& batch) {
+  bool poll(lane::Batch& batch) {
     hca_stirred_ = polled_hca_ != nullptr && polled_hca_->poll(batch);
     if (hca_stirred_ && !ud_->events().newcomers.empty()) [[unlikely]]
       adopt_newcomers();
@@ -66,7 +78,7 @@ class Transport {
       self_.poll(batch);
     return hca_stirred_ || !batch.empty();
   }
-  [[gnu::always_inline]] void release() {
+  void release() {
     if (shm_) shm_->release();
     if (hca_stirred_) {
       hca_->release();
@@ -131,6 +143,7 @@ class Transport {
 
   Roster roster_;
   lane::Hca* polled_hca_ = nullptr;  // Null too once the port has failed.
+  lane::Hca* offering_hca_ = nullptr;
   lane::UdLane* ud_ = nullptr;
   lane::ConnectedLane* connected_ = nullptr;
   bool hca_stirred_ = false;
