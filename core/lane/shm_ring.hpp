@@ -32,7 +32,7 @@ struct alignas(cell_size) Cell {
   static constexpr std::uint16_t in_place = 0xffff;
   static constexpr std::uint16_t padding = 0xfffe;  ///< The rest of the ring is skipped.
 
-  struct Extent {
+  struct alignas(4) Extent {
     std::uint16_t size;
     std::uint16_t place;  ///< in_place, padding, or a buffer in the sender's pool.
   };

@@ -11,3 +11,10 @@ weft_add_fuzzer(mad_fuzzer
 weft_add_fuzzer(settings_fuzzer SOURCES settings_fuzzer.cpp core/base/setting_values.cpp
                 core/base/settings.cpp core/base/settings_file.cpp core/base/settings_table.cpp
                 core/base/text.cpp core/base/log.cpp core/base/identity.cpp)
+
+weft_add_fuzzer(address_fuzzer SOURCES address_fuzzer.cpp core/lane/address.cpp OPTIONS -max_len=64)
+weft_add_fuzzer(datagram_fuzzer SOURCES datagram_fuzzer.cpp core/lane/address.cpp
+                core/lane/datagram_format.cpp core/lane/reliability.cpp OPTIONS -len_control=0)
+weft_add_fuzzer(packet_fuzzer SOURCES packet_fuzzer.cpp core/msg/atomic.cpp core/msg/packet.cpp
+                OPTIONS -len_control=0 -max_len=512)
+weft_add_fuzzer(shm_ring_fuzzer SOURCES shm_ring_fuzzer.cpp OPTIONS -len_control=0 -max_len=16384)
