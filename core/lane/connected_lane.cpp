@@ -11,7 +11,13 @@ constexpr std::size_t connected_frame_size = 4096;
 /// An idle connection keeps fewer buffers than this waiting for a signalled request.
 constexpr std::uint32_t max_unsignalled_buffers = 4;
 
-std::string describe_send_error(ibv_wc_status status) {
+std::string describe_send_error(ibv_wc_status status, const verbs::Port& port) {
+  if (!port.is_active()) {
+    return fmt::format(
+        "the connection to it broke while this node's port {} is down. Check its cable and switch; "
+        "with FI_WEFT_LANES=shm,ud a job outlasts longer outages",
+        port.name());
+  }
   if (status == IBV_WC_RETRY_EXC_ERR) {
     return "it stopped acknowledging packets, so its process has ended or the path to it is down; "
            "look for its own error message, and run `weft doctor` on both nodes";
@@ -109,7 +115,7 @@ void ConnectedLane::on_send_completion(const ibv_wc& completion) {
   const std::uint32_t position = completion.wr_id >> 32;
   if (completion.status != IBV_WC_SUCCESS) {
     queue->flushed = true;
-    report_broken(*queue, describe_send_error(completion.status));
+    report_broken(*queue, describe_send_error(completion.status, options_.port));
     return complete(*queue, position - 1);
   }
   complete(*queue, position);

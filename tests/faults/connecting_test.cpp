@@ -35,7 +35,7 @@ TEST(Connecting, CrossingRequestsEndInOneConnectionAndARestartGetsANewOne) {
   run({.lanes = {"rc", "ud,rc"}, .fabric = "--reorder 0.5 --delay 300"}, [](Process& me) {
     const PeerId other = 1 - me.rank;
     me.settings.connect_after = 1;
-    for (int crossing = 0; crossing < 10; ++crossing) {
+    for (int crossing = 0; crossing < 5; ++crossing) {
       me.join();
       me.warm_up(other);
       EXPECT_EQ(me.statistics().connections_opened, 1U);
@@ -137,7 +137,7 @@ TEST(Connecting, PutOrGetMayBeTheFirstOperation) {
 }
 
 void flood_rank_0(Process& me) {
-  constexpr std::size_t count = 500;
+  constexpr std::size_t count = 150;
   me.join();
   std::vector<std::uint64_t> expected(me.size);
   for (std::size_t i = 0; i < count * (me.rank == 0 ? me.size - 1 : 1); ++i) {

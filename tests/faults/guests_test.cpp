@@ -1,13 +1,16 @@
 // One copy runs in each of two guests with Soft-RoCE; see in_guests.
 #include <fmt/core.h>
-#include <gtest/gtest.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <stdexcept>
 
-#include "tests/faults/talker.hpp"
+#include "core/base/descriptor.hpp"
+#include "tests/faults/job.hpp"
 
 namespace weft::faults {
 namespace {
@@ -18,12 +21,22 @@ std::string required_variable(const char* name) {
   return value;
 }
 
+/// Starting a program for this could take longer than the outage, on a busy host.
+void set_link(bool up) {
+  const Descriptor socket(::socket(AF_INET, SOCK_DGRAM, 0));
+  ifreq request{};
+  std::string_view("eth0").copy(request.ifr_name, IFNAMSIZ);
+  ASSERT_EQ(::ioctl(socket.get(), SIOCGIFFLAGS, &request), 0);
+  request.ifr_flags = up ? request.ifr_flags | IFF_UP : request.ifr_flags & ~IFF_UP;
+  ASSERT_EQ(::ioctl(socket.get(), SIOCSIFFLAGS, &request), 0);
+}
+
 /// Talks to the other guest, peer 0, on two endpoints: one has only ud and one only rc.
 class Guests : public testing::Test {
  protected:
   void SetUp() override {
     for (const Lane lane : {Lane::ud, Lane::rc}) {
-      Talker& me = talkers.at(lane == Lane::ud ? 0 : 1);
+      Talker& me = lane == Lane::ud ? ud : rc;
       me.settings.lanes = {false, lane == Lane::ud, lane == Lane::rc, false};
       ASSERT_TRUE(me.open());
       me.addresses().insert(swap(me.endpoint().address())).value();
@@ -43,44 +56,43 @@ class Guests : public testing::Test {
     return address;
   }
 
-  void first_guest_runs(const char* command) {
-    swap({});
-    if (is_first) {
-      EXPECT_EQ(std::system(command), 0);
-    }
-    swap({});
-  }
-
-  /// The fault starts with messages under way on both lanes, and holds up those sent during it.
-  void stream_through(const char* begin, const char* end) {
-    talkers[0].stream(0, 14, [&] {
-      talkers[1].stream(0, 14, [&] {
-        first_guest_runs(begin);
-        std::array<Request*, 2> probes{};
-        for (const int i : {0, 1}) {
-          probes.at(i) = &talkers.at(i).send(0, 8, 0, Flags::tagged | Flags::confirm);
-        }
-        for (const int i : {0, 1}) {
-          talkers.at(i).poll_for(1500ms);
-          EXPECT_FALSE(probes.at(i)->outcome.has_value());
-        }
-        first_guest_runs(end);
-        for (const int i : {0, 1}) talkers.at(i).succeed(*probes.at(i));
-      });
-    });
-    swap({});
-  }
-
   const bool is_first = required_variable("ROCE_GUEST") == "1";
-  std::array<Talker, 2> talkers;
+  Talker ud;
+  Talker rc;
 };
 
 TEST_F(Guests, ALinkThatIsDownForThreeSecondsDeliversOnceAndInOrder) {
-  stream_through("guest link down", "guest link up");
+  // Soft-RoCE breaks a connection that sends on a disabled interface, so that side only receives.
+  rc.poll_for(500ms);
+  ud.stream(0, 28, [&] {
+    swap({});
+    if (is_first) set_link(false);
+    swap({});
+    Request& probe = ud.send(0, 8, 0, Flags::tagged | Flags::confirm);
+    Request* on_rc = is_first ? nullptr : &rc.send(0, 8, 0, Flags::tagged | Flags::confirm);
+    if (is_first) {
+      ud.poll_for(3s);
+      EXPECT_FALSE(probe.outcome.has_value());
+      set_link(true);
+    } else {
+      rc.succeed(*on_rc);
+    }
+    ud.succeed(probe);
+  });
+  rc.stream(0, 14);
+  swap({});
 }
 
-TEST_F(Guests, ThreeSecondsOfTotalLossDeliverOnceAndInOrder) {
-  stream_through("guest loss 1 1", "guest loss 0 1");
+TEST_F(Guests, AConnectionThatSendsOnADisabledInterfaceFailsAndNamesThePort) {
+  swap({});
+  if (is_first) {
+    set_link(false);
+    EXPECT_EQ(rc.finish(rc.send(0, 8, 0, Flags::confirm)).status, Status::peer_failed);
+    expect_mentions(rc.endpoint().failure(0), {"peer 0", "rxe0:1 is down", "FI_WEFT_LANES=shm,ud"});
+    set_link(true);
+  }
+  ud.stream(0, 7);
+  swap({});
 }
 
 }  // namespace

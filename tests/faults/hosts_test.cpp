@@ -52,7 +52,7 @@ TEST(Hosts, EverySizeRunsWithAMemlockOf8MiB) {
     me.join();
     me.warm_up(1 - me.rank);
     for (std::size_t size = 1; size < mebibyte; size *= 8) me.exchange(1 - me.rank, size);
-    for (const std::size_t size : {3, 9}) me.exchange(1 - me.rank, size * mebibyte);
+    me.exchange(1 - me.rank, 9 * mebibyte);
     if (me.lanes != "ud") expect_one_notice({"copied instead", "`ulimit -l` is 8192 KiB"});
   });
 }

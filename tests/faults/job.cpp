@@ -100,6 +100,11 @@ void supervise(const Job& job, const char* lanes, const std::function<void(Proce
   }
 }
 
+bool is_selected(const std::string& lanes) {
+  const char* only = std::getenv("WEFT_TEST_LANES");
+  return only == nullptr || fmt::format(" {} ", only).find(' ' + lanes + ' ') != std::string::npos;
+}
+
 struct Launch {
   std::string lanes;
   Descriptor output = new_memory_file();
@@ -150,12 +155,12 @@ bool on_host_device() { return std::getenv("WEFT_TEST_ON_HOST") != nullptr; }
 std::string job_log() { return contents_of(STDERR_FILENO); }
 
 void run(const Job& job, const std::function<void(Process&)>& body) {
+  std::signal(SIGCHLD, SIG_DFL);  // If it is ignored, children leave no status.
   if (const char* lanes = std::getenv(job_variable)) return supervise(job, lanes, body);
-  const char* only = std::getenv("WEFT_TEST_LANES");
+
   std::list<Launch> launches;
   for (const std::string& lanes : job.lanes) {
-    // Soft-RoCE has no XRC.
-    if (only != nullptr ? lanes != only : on_host_device() && lanes.ends_with("xrc")) continue;
+    if (!is_selected(lanes)) continue;
     start(launches.emplace_back(Launch{lanes}), job);
   }
   for (const Launch& launch : launches) judge(launch);

@@ -14,7 +14,7 @@
 // A test is a function that every process of a job runs. Each job has a software fabric of its
 // own, and a test's jobs, one for each set of lanes, run side by side.
 //
-// WEFT_TEST_LANES=rc runs only that job. WEFT_TEST_ON_HOST=1 uses the host's device instead.
+// WEFT_TEST_LANES='rc ud,rc' runs only those jobs. WEFT_TEST_ON_HOST=1 uses the host's device.
 namespace weft::faults {
 
 using LaneLists = std::vector<std::string>;

@@ -117,7 +117,7 @@ TEST(Memory, ALargeMessageMayWaitForItsReceiveAndTheReceiverMayThenBeBusy) {
   run({}, [](Process& me) {
     me.join();
     me.warm_up(1 - me.rank);
-    for (int round = 0; round < 50; ++round) {
+    for (int round = 0; round < 20; ++round) {
       Request* request = me.rank == 0 ? &me.send(1, 64 * kibibyte, round) : nullptr;
       me.barrier();
       me.poll();

@@ -11,7 +11,8 @@
 namespace weft::faults {
 namespace {
 
-constexpr auto short_timeout = 2s;
+/// Emulated guests stall for seconds.
+const auto short_timeout = on_host_device() ? 15s : 2s;
 
 /// Rank 0 ends up on the best lane to each of the others.
 void join_star(Process& me, std::chrono::seconds timeout = short_timeout) {
