@@ -143,7 +143,7 @@ interrupt_wire() {
   local line
   read -r line || return 0
   [[ $line == failed* ]] && echo "$line" && return
-  guest loss 1 && sleep 3 && guest loss 0
+  guest outage 3
   cat
 }
 
@@ -160,7 +160,7 @@ section_loss() {
   guest loss 0
   echo "target outage 3 1.0"
   for contender in weft rxm rxd; do
-    run_job "$contender" seconds:0.5 exchanges seconds:8 exchanges | interrupt_wire |
+    run_job "$contender" seconds:0.5 exchanges seconds:12 exchanges | interrupt_wire |
       sed 's/ exchanges 0 / outage 3 /'
   done
 } >>"$figures"
