@@ -30,6 +30,8 @@ class Ring {
   T& append_within_capacity() { return slots_[tail_++ & mask_]; }
   void push(T value) { append() = std::move(value); }
   T pop() { return std::move(slots_[head_++ & mask_]); }
+  /// Like pop, without the copy. The element is valid until the next append.
+  T& pop_in_place() { return slots_[head_++ & mask_]; }
   void clear() { *this = Ring(); }
 
  private:

@@ -8,6 +8,21 @@
 
 namespace weft::msg {
 
+/// An assignment that makes no temporary. Copying one would stall on the stores that built it.
+[[gnu::always_inline]] inline void assign(Completion& to, const Completion& from) {
+  to.context = from.context;
+  to.buffer = from.buffer;
+  to.length = from.length;
+  to.data = from.data;
+  to.tag = from.tag;
+  to.peer = from.peer;
+  to.overflow = from.overflow;
+  to.operation = from.operation;
+  to.status = from.status;
+  to.has_data = from.has_data;
+  to.released = from.released;
+}
+
 /// An endpoint's two completion queues and its counters.
 class Completions {
  public:
@@ -20,7 +35,7 @@ class Completions {
 
   /// Queues something that no counter counts, such as the answer to a peek.
   [[gnu::always_inline]] void queue(const Completion& completion) {
-    (completion.operation < Operation::receive ? sent_ : received_).append() = completion;
+    assign((completion.operation < Operation::receive ? sent_ : received_).append(), completion);
     eventful_ = true;
   }
 
@@ -35,7 +50,7 @@ class Completions {
   bool has_room_for_send() const { return !sent_.full(); }
   [[gnu::always_inline]] void finish_send(void* context, Operation operation, Flags flags) {
     if (has(flags, Flags::report)) {
-      sent_.append_within_capacity() = {.context = context, .operation = operation};
+      assign(sent_.append_within_capacity(), {.context = context, .operation = operation});
     }
     count(operation);
   }
@@ -43,10 +58,11 @@ class Completions {
   [[gnu::always_inline]] std::size_t take(std::span<Completion> out, Queues queues) {
     std::size_t count = 0;
     if (includes(queues, Queues::receive)) {
-      while (!received_.empty() && count != out.size()) out[count++] = received_.pop();
+      while (!received_.empty() && count != out.size())
+        assign(out[count++], received_.pop_in_place());
     }
     if (includes(queues, Queues::send)) {
-      while (!sent_.empty() && count != out.size()) out[count++] = sent_.pop();
+      while (!sent_.empty() && count != out.size()) assign(out[count++], sent_.pop_in_place());
     }
     return count;
   }

@@ -46,14 +46,14 @@ class Inbox final : private Recipient {
     const auto tag = load<std::uint64_t>(frame.data() + offsetof(Envelope, tag));
     Posted* receive = tagged_.match(&sender, tag);
     if (receive == nullptr || size >= receive->express_room || sender.id == any_peer) return false;
-    completion = {.context = receive->context,
-                  .buffer = receive->sink.start(),
-                  .length = size,
-                  .data = load<std::uint64_t>(frame.data() + offsetof(Envelope, data)),
-                  .tag = tag,
-                  .peer = sender.id,
-                  .operation = Operation::tagged_receive,
-                  .has_data = (header.flags & PacketHeader::has_data) != 0};
+    assign(completion, {.context = receive->context,
+                        .buffer = receive->sink.start(),
+                        .length = size,
+                        .data = load<std::uint64_t>(frame.data() + offsetof(Envelope, data)),
+                        .tag = tag,
+                        .peer = sender.id,
+                        .operation = Operation::tagged_receive,
+                        .has_data = (header.flags & PacketHeader::has_data) != 0});
     Matcher::remove(*receive);
     recycle(*receive);
     copy_short(completion.buffer, frame.data() + sizeof(Envelope), size);
@@ -114,7 +114,9 @@ class Inbox final : private Recipient {
                                          Segments segments) {
     Posted& posted = *spare_;
     spare_ = posted.next_spare;
-    posted.pattern = pattern;
+    posted.pattern.source = pattern.source;
+    posted.pattern.tag = pattern.tag;
+    posted.pattern.ignore = pattern.ignore;
     posted.context = receive.context;
     posted.flags = receive.flags;
     posted.sink.assign(segments);

@@ -78,7 +78,7 @@ class Matcher {
   ~Matcher();
 
   /// The receive that a message belongs to, if any. It stays posted.
-  Posted* match(const Correspondent* sender, std::uint64_t tag) {
+  [[gnu::always_inline]] Posted* match(const Correspondent* sender, std::uint64_t tag) {
     Posted* first = first_in(receives_[bucket(sender, tag, receive_shift_)], sender, tag);
     if ((any_source_count_ | wildcard_count_) == 0) [[likely]]
       return first;

@@ -19,8 +19,8 @@ class Scatter {
 
   [[gnu::always_inline]] void assign(Segments segments) {
     if (segments.size() == 1) [[likely]] {
-      parts_[0] = segments[0];
-      size_ = segments[0].iov_len;
+      parts_[0].iov_base = segments[0].iov_base;
+      size_ = parts_[0].iov_len = segments[0].iov_len;
       count_ = 1;
       return;
     }
