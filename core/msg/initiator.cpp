@@ -24,7 +24,7 @@ Status Initiator::admit(Correspondent& peer, const Request& request, std::size_t
 
 Outgoing& Initiator::create(Correspondent& peer, const Request& request) {
   Outgoing& transfer = outbox_.create(peer, request.purpose);
-  transfer.opening.envelope = Outbox::envelope_of(request.flags, 0, 0, request.data);
+  transfer.opening.envelope = Outbox::envelope_of(request.flags, 0, request.data);
   transfer.ranges = request.ranges;
   return transfer;
 }

@@ -46,7 +46,7 @@ Status Outbox::send(Correspondent& peer, const Send& send) {
   }
 
   Outgoing& transfer = create(peer, Purpose::message);
-  transfer.opening.envelope = envelope_of(send.flags, 0, send.tag, send.data);
+  transfer.opening.envelope = envelope_of(send.flags, send.tag, send.data);
   if (offered) transfer.opening.envelope.header.flags |= PacketHeader::offered;
   set_source(transfer, source, send.flags);
   transfer.wants_done = wants_done;
@@ -64,7 +64,10 @@ bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& so
                   store_envelope(to, send.flags, source.size(), send.tag, send.data));
     count(peer, source.size());
   };
-  if (!peer.backlog.is_linked()) {
+  // Only a reported send is held back by choice: its caller will poll, which sends it.
+  const bool shares_a_frame = source.size() <= max_inject_size && has(send.flags, Flags::report) &&
+                              peer::Transport::is_backed_up(peer);
+  if (!peer.backlog.is_linked() && !shares_a_frame) {
     if (const lane::Frame frame = transport_.reserve(peer, size); frame.size() >= size) {
       write(frame.data());
       transport_.commit(peer, size);

@@ -26,13 +26,8 @@ class Outbox {
     };
     return transport_.try_send(peer, sizeof(Envelope) + size, write);
   }
-  static Envelope envelope_of(Flags flags, std::size_t size, std::uint64_t tag,
-                              std::uint64_t data) {
-    constexpr std::uint8_t on_wire = PacketHeader::tagged | PacketHeader::has_data;
-    return {{PacketKind::message, static_cast<std::uint8_t>(static_cast<unsigned>(flags) & on_wire),
-             static_cast<std::uint16_t>(sizeof(Envelope) + size)},
-            tag,
-            data};
+  static Envelope envelope_of(Flags flags, std::uint64_t tag, std::uint64_t data) {
+    return {{.flags = static_cast<std::uint8_t>(wire_flags(flags))}, tag, data};
   }
 
   /// Any message.
@@ -67,11 +62,15 @@ class Outbox {
     ++peer.sent.messages;
     peer.sent.bytes += bytes;
   }
+  static unsigned wire_flags(Flags flags) {
+    return static_cast<unsigned>(flags) & (PacketHeader::tagged | PacketHeader::has_data);
+  }
   // Word by word: a struct built in pieces and then copied whole stalls on its own stores.
   static std::byte* store_envelope(std::byte* to, Flags flags, std::size_t size, std::uint64_t tag,
                                    std::uint64_t data) {
-    const auto header = std::bit_cast<std::uint64_t>(envelope_of(flags, 0, 0, 0).header);
-    return store(store(store(to, header + (size << 8 * offsetof(PacketHeader, size))), tag), data);
+    const std::uint64_t header = std::uint64_t{static_cast<std::uint8_t>(PacketKind::message)} |
+                                 wire_flags(flags) << 8 | (sizeof(Envelope) + size) << 16;
+    return store(store(store(to, header), tag), data);
   }
   bool send_whole(Correspondent& peer, const Send& send, const Scatter& source);
   void enqueue(Outgoing& transfer);

@@ -53,6 +53,10 @@ class Transport {
     lane.send_small(link, size);
     return true;
   }
+  /// Whether so many datagrams are unanswered that small messages had better share the next one.
+  static bool is_backed_up(const Peer& peer) {
+    return peer.path == Path::ud && peer.flow->sender.in_flight() >= 16;
+  }
   /// See core/lane/frame.hpp. The first call for a peer starts finding a way to it.
   lane::Frame reserve(Peer& peer, std::size_t wanted);
   void commit(Peer& peer, std::size_t size);
