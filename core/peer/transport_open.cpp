@@ -38,7 +38,7 @@ Transport::Transport(const Options& options)
 
 Result<> Transport::open() {
   statistics_.endpoints = {address_.endpoint};
-  if (const Result<> opened = open_hca(); !opened) {
+  if (Result<> opened = open_hca(); !opened) {
     // A named device is a demand. A host with no device at all is no surprise to its user.
     if (!settings_.lanes.shm || !settings_.device.empty()) return opened;
     why_no_port_ = opened.error().message;
@@ -46,7 +46,7 @@ Result<> Transport::open() {
       fall_back("no_port", "only peers on this node can be reached: " + why_no_port_);
     }
   }
-  if (const Result<> opened = open_shm(); !opened) {
+  if (Result<> opened = open_shm(); !opened) {
     if (!hca_) return opened;
     fall_back("shm", "peers on this node are reached through the HCA: " + opened.error().message);
   }
