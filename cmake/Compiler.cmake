@@ -20,6 +20,11 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Werror;-Wno-missing-field-initializers;-fno-plt>")
 
+# Older processors take a prefetch for writing as a no-op.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-mprfchw>)
+endif()
+
 if(WEFT_SANITIZE)
   # Instrumented code takes three times as long to compile at -O2, and draws false warnings.
   add_compile_options(-fsanitize=${WEFT_SANITIZE} -fno-sanitize-recover=all

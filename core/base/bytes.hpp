@@ -62,6 +62,15 @@ template <typename T>
   if (size == 1) *out = *in;
 }
 
+/// Copies any size, and a short one with no call.
+[[gnu::always_inline]] inline void copy_mostly_short(std::byte* to, const std::byte* from,
+                                                     std::size_t size) {
+  if (size - 8 <= 8) [[likely]]
+    return copy_ends<std::uint64_t>(to, from, size);
+  if (size <= max_short_copy) return copy_short(to, from, size);
+  std::memcpy(to, from, size);
+}
+
 /// memcpy, except that null is fine with size 0.
 inline void copy_bytes(void* to, const void* from, std::size_t size) {
   if (size != 0) std::memcpy(to, from, size);

@@ -10,6 +10,7 @@ namespace {
 constexpr std::size_t connected_frame_size = 4096;
 /// An idle connection keeps fewer buffers than this waiting for a signalled request.
 constexpr std::uint32_t max_unsignalled_buffers = 4;
+constexpr std::uint32_t longest_short_read = 8 << 20;
 
 std::string describe_send_error(ibv_wc_status status, const verbs::Port& port) {
   if (!port.is_active()) {
@@ -85,6 +86,11 @@ bool ConnectedLane::signal(ConnectedLink& link, Signal signal) {
   return true;
 }
 
+void ConnectedLane::probe(ConnectedLink& link) {
+  link.queue->quiet_room = 0;
+  signal(link, {Signal::Code::keepalive});
+}
+
 std::size_t ConnectedLane::read(ConnectedLink& link, const Read& read) {
   SendQueue& queue = *link.queue;
   if (!has_room(queue)) return 0;
@@ -94,7 +100,10 @@ std::size_t ConnectedLane::read(ConnectedLink& link, const Read& read) {
   ibv_send_wr request{.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
   request.wr.rdma = {read.from, read.remote_key};
   request.qp_type = link.request.qp_type;
-  queue.pending.push({.position = queue.posted() + 1, .token = read.token, .reader = &link});
+  const bool is_long = segment.length > longest_short_read;
+  queue.pending.push(
+      {.position = queue.posted() + 1, .token = read.token, .reader = &link, .is_long = is_long});
+  queue.long_reads += is_long ? 1 : 0;
   ++link.reads;
   post_general(link, request, true);
   return segment.length;
@@ -132,6 +141,7 @@ void ConnectedLane::complete(SendQueue& queue, std::uint32_t position) {
       pool_.give(*done.buffer);
     } else {
       --done.reader->reads;
+      queue.long_reads -= done.is_long ? 1 : 0;
       events_.finished_reads.push_back(done.token);
     }
   }

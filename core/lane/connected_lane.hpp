@@ -75,6 +75,8 @@ class ConnectedLane {
   void commit(ConnectedLink& link, std::size_t size) { send_reserved(link, size, 0); }
   /// False if there is no room just now.
   bool signal(ConnectedLink& link, Signal signal);
+  /// Sends a signal that asks nothing of the peer, and has the HCA report when it has arrived.
+  void probe(ConnectedLink& link);
   /// Returns how many bytes it started on; 0 if there is no room just now.
   std::size_t read(ConnectedLink& link, const Read& read);
 

@@ -23,6 +23,8 @@ using Frame = std::span<std::byte>;
 struct Link {
   void* owner = nullptr;  ///< For the layer above. Null on a link that the peer started.
   bool heard = false;     ///< Set by any sign of life; the layer above clears it.
+  /// For the layer above: how many bytes it took of the frame that it last declined.
+  std::uint32_t taken = 0;
 };
 
 struct Arrival {

@@ -60,7 +60,6 @@ class ReliableSender {
   /// Whether a small urgent packet may go, whatever the congestion window says.
   bool can_send_urgent() const { return unacknowledged_.size() < max_window; }
   bool idle() const { return unacknowledged_.empty(); }
-  std::uint32_t in_flight() const { return unacknowledged_.size(); }
   std::uint32_t window() const { return window_; }
 
   Transmission send(void* packet);

@@ -23,6 +23,7 @@ struct SendQueue {
     std::uint32_t token = 0;
     Buffer* buffer = nullptr;
     ConnectedLink* reader = nullptr;
+    bool is_long = false;
   };
 
   /// The id of the last work request: its position, and below that the queue's label.
@@ -34,6 +35,7 @@ struct SendQueue {
   std::uint32_t signalled = 0;
   std::uint32_t completed = 0;
   Ring<Pending> pending;
+  std::uint32_t long_reads = 0;  ///< In flight.
   bool broken = false;
   bool flushed = false;   ///< The queue pair is known to be in the error state.
   void* owner = nullptr;  ///< For the layer above.

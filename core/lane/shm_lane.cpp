@@ -63,11 +63,14 @@ bool ShmLane::can_lend(ShmLink& link) {
   return !free_buffers_.empty();
 }
 
-Frame ShmLane::reserve(ShmLink& link, std::size_t wanted) {
-  reserved_in_pool_ = wanted > link.writer.max_in_place() && can_lend(link);
+Frame ShmLane::reserve(ShmLink& link, std::size_t wanted, std::size_t lead) {
+  reserved_in_pool_ =
+      wanted > std::min(link.writer.max_in_place(), best_in_place) && can_lend(link);
   if (reserved_in_pool_) {
     if (link.writer.reserve(1) == nullptr) return {};
-    return {segment_->pool[free_buffers_.back()].data(), std::min(wanted, shm::pool_buffer_size)};
+    reserved_offset_ = -lead % shm::cell_size / 8 * 8;
+    return {segment_->pool[free_buffers_.back()].data() + reserved_offset_,
+            std::min(wanted, shm::pool_buffer_size - reserved_offset_)};
   }
   // Loans come back soon. Without any, the ring alone must do: others may never return theirs.
   if (wanted > link.writer.max_in_place() && !link.loans.empty()) return {};
@@ -81,7 +84,7 @@ void ShmLane::commit(ShmLink& link, std::size_t size) {
   if (reserved_in_pool_) {
     const std::uint16_t buffer = free_buffers_.back();
     free_buffers_.pop_back();
-    link.writer.commit({frame_size, buffer}, 1);
+    link.writer.commit({frame_size, shm::place_in_pool(buffer, reserved_offset_)}, 1);
     link.loans.push({link.writer.position(), buffer});
   } else {
     link.writer.commit({frame_size, shm::Cell::in_place}, shm::cells_for(size));

@@ -19,6 +19,9 @@ namespace weft::lane {
 /// after it stops being watched, and all rings are looked at during housekeeping.
 class ShmLane {
  public:
+  /// Longer frames are faster in the pool, where they can be aligned.
+  static constexpr std::size_t best_in_place = 2304;
+
   static Result<std::unique_ptr<ShmLane>> open(const EndpointAddress& self, bool single_copy,
                                                Statistics& statistics);
   ~ShmLane();
@@ -29,11 +32,14 @@ class ShmLane {
   void end(ShmLink& link);
 
   /// Sends the frame of one cell that the caller wrote at the writer's next_frame.
-  void commit_cell(ShmLink& link, std::size_t size) {
+  [[gnu::always_inline]] void commit_cell(ShmLink& link, std::size_t size) {
     link.writer.commit({static_cast<std::uint16_t>(size), shm::Cell::in_place}, 1);
+    link.writer.look_ahead();
     notify(link);
   }
-  Frame reserve(ShmLink& link, std::size_t wanted);
+  /// In a large frame, what follows the first `lead` bytes starts on a cache line, which makes
+  /// copying it a fifth faster.
+  Frame reserve(ShmLink& link, std::size_t wanted, std::size_t lead);
   void commit(ShmLink& link, std::size_t size);
 
   template <typename Take>
@@ -118,6 +124,7 @@ class ShmLane {
   std::size_t unreleased_count_ = 0;
   std::array<ShmLink*, Batch::capacity> unreleased_{};
   bool reserved_in_pool_ = false;
+  std::size_t reserved_offset_ = 0;
   std::vector<std::uint16_t> free_buffers_;
   std::vector<ShmLink*> by_ring_;  // Null where a ring is free.
   std::vector<ShmLink*> attaching_;

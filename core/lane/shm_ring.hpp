@@ -6,6 +6,10 @@
 #include <cstddef>
 #include <cstdint>
 
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#endif
+
 #include "core/base/bytes.hpp"
 #include "core/lane/frame.hpp"
 
@@ -26,7 +30,9 @@ inline constexpr std::uint32_t large_rings = 8;  ///< The first senders get deep
 inline constexpr std::uint32_t large_ring_cells = 1024;
 inline constexpr std::uint32_t small_ring_cells = 64;
 inline constexpr std::uint32_t pool_buffers = 128;
-inline constexpr std::size_t pool_buffer_size = 16 * 1024;
+/// What a pool buffer holds after its first line, which is for a packet's header.
+inline constexpr std::size_t pool_payload_size = 8 * 1024;
+inline constexpr std::size_t pool_buffer_size = cell_size + pool_payload_size;
 
 struct alignas(cell_size) Cell {
   static constexpr std::uint16_t in_place = 0xffff;
@@ -34,7 +40,7 @@ struct alignas(cell_size) Cell {
 
   struct alignas(4) Extent {
     std::uint16_t size;
-    std::uint16_t place;  ///< in_place, padding, or a buffer in the sender's pool.
+    std::uint16_t place;  ///< in_place, padding, or what place_in_pool gives.
   };
 
   std::atomic<std::uint32_t> stamp;
@@ -70,6 +76,11 @@ struct Segment {
   }
 };
 
+/// Names a frame that starts `offset` bytes, a multiple of 8 below 64, into a pool buffer.
+constexpr std::uint16_t place_in_pool(std::uint32_t buffer, std::size_t offset) {
+  return buffer * 8 + offset / 8;
+}
+
 constexpr std::uint32_t cells_for(std::size_t frame_size) {
   return (offsetof(Cell, frame) + frame_size + cell_size - 1) / cell_size;
 }
@@ -80,6 +91,20 @@ constexpr std::uint32_t stamp_of(std::uint32_t position) { return 2 * position +
 inline std::byte* frame_of(Cell& cell) {
   return reinterpret_cast<std::byte*>(&cell) + offsetof(Cell, frame);
 }
+
+// Two endpoints of one process map a ring at two addresses, which hides from ThreadSanitizer that
+// a record orders its writer before its reader. The offset in the page is the same for both.
+#ifdef __SANITIZE_THREAD__
+inline void* order_mark(const Cell& cell) {
+  static std::array<char, 4096> marks;
+  return &marks[reinterpret_cast<std::uintptr_t>(&cell) % marks.size()];
+}
+inline void note_written(const Cell& cell) { __tsan_release(order_mark(cell)); }
+inline void note_read(const Cell& cell) { __tsan_acquire(order_mark(cell)); }
+#else
+inline void note_written(const Cell&) {}
+inline void note_read(const Cell&) {}
+#endif
 
 class RingWriter {
  public:
@@ -109,9 +134,12 @@ class RingWriter {
     const std::uint32_t stamp = stamp_of(position_);
     position_ += count;
     room_ -= count;
+    note_written(cell);
     cell.extent.store(extent, std::memory_order_relaxed);
     cell.stamp.store(stamp, std::memory_order_release);
   }
+  /// Takes a line that a burst will soon need from the reader's cache, beyond where it looks.
+  void look_ahead() { __builtin_prefetch(&cells_[(position_ + 8) & mask_], 1); }
 
  private:
   [[gnu::noinline]] bool make_room(std::uint32_t count) {
@@ -148,8 +176,9 @@ class RingReader {
 
   /// Takes the record that is ready. Padding gives an empty view; a record that points outside
   /// the ring or the pool gives false and stays.
-  bool read(ByteView& frame) {
+  [[gnu::always_inline]] bool read(ByteView& frame) {
     Cell& cell = cells_[position_ & mask_];
+    note_read(cell);
     const Cell::Extent extent = cell.extent.load(std::memory_order_relaxed);
     if (extent.place == Cell::in_place && extent.size <= sizeof cell.frame) [[likely]] {
       frame = {frame_of(cell), extent.size};
@@ -159,24 +188,23 @@ class RingReader {
     return read_long(cell, extent, frame);
   }
 
-  /// Offers the records of one cell that are ready, and releases those taken. False if one is left.
+  /// Offers the records that are ready, and releases those taken. False if one is left.
   template <typename Take>
   [[gnu::always_inline]] bool offer(Take take) {
     while (ready()) {
-      Cell& cell = cells_[position_ & mask_];
-      const Cell::Extent extent = cell.extent.load(std::memory_order_relaxed);
-      if (extent.place != Cell::in_place || extent.size > sizeof cell.frame ||
-          !take(ByteView{frame_of(cell), extent.size})) [[unlikely]] {
+      const std::uint32_t start = position_;
+      ByteView frame;
+      if (!read(frame) || !take(frame)) [[unlikely]] {
+        position_ = start;
         return false;
       }
-      released_ = ++position_;
-      control_->consumed.store(position_, std::memory_order_release);
+      release();
     }
     return true;
   }
 
   /// Hands everything read so far back to the sender.
-  void release() {
+  [[gnu::always_inline]] void release() {
     if (overwritten_) [[unlikely]]
       clear_stamps();
     control_->consumed.store(position_, std::memory_order_release);
@@ -187,7 +215,7 @@ class RingReader {
   void watch(bool watched) { control_->watched.store(watched, std::memory_order_relaxed); }
 
  private:
-  bool read_long(Cell& cell, Cell::Extent extent, ByteView& frame) {
+  [[gnu::always_inline]] bool read_long(Cell& cell, Cell::Extent extent, ByteView& frame) {
     const std::uint32_t before_end = mask_ + 1 - (position_ & mask_);
     std::uint32_t count = 1;
     if (extent.place == Cell::padding) {
@@ -198,8 +226,10 @@ class RingReader {
       if (count > before_end) return false;
       frame = {frame_of(cell), extent.size};
     } else {
-      if (extent.place >= pool_buffers || extent.size > pool_buffer_size) return false;
-      frame = {sender_->pool[extent.place].data(), extent.size};
+      const std::size_t buffer = extent.place / 8U;
+      const std::size_t offset = extent.place % 8U * 8U;
+      if (buffer >= pool_buffers || offset + extent.size > pool_buffer_size) return false;
+      frame = {sender_->pool[buffer].data() + offset, extent.size};
     }
     overwritten_ |= count > 1;
     position_ += count;
@@ -208,7 +238,7 @@ class RingReader {
 
   // Where a frame ran over a cell's stamp, its bytes could pass for a stamp on the next lap.
   // Only those are cleared, since writing to every line would take it from the sender's cache.
-  void clear_stamps() {
+  [[gnu::noinline]] void clear_stamps() {
     for (std::uint32_t position = released_; position != position_; ++position) {
       auto& stamp = cells_[position & mask_].stamp;
       const std::uint32_t found = stamp.load(std::memory_order_relaxed);

@@ -23,6 +23,14 @@ namespace weft::msg {
   to.released = from.released;
 }
 
+[[gnu::always_inline]] inline void report_send(Completion& entry, void* context) {
+  assign(entry, {.context = context, .operation = Operation::tagged_send});
+}
+
+[[gnu::always_inline]] inline void report_send(Receipt& entry, void* context) {
+  entry = {.context = context, .kind = Receipt::Kind::sent};
+}
+
 /// An endpoint's two completion queues and its counters.
 class Completions {
  public:
@@ -31,6 +39,16 @@ class Completions {
     const bool succeeded = completion.status == Status::ok;
     if (has(flags, Flags::report) || !succeeded) queue(completion);
     count(completion.operation, succeeded);
+  }
+
+  /// The same for a send that succeeded at once.
+  void finish_send(void* context, Operation operation, Flags flags) {
+    if (operation != Operation::tagged_send || !has(flags, Flags::report) || !sent_.empty()) {
+      return finish({.context = context, .operation = operation}, flags);
+    }
+    express_sent_.push(context);
+    eventful_ = true;
+    count(operation);
   }
 
   /// Queues something that no counter counts, such as the answer to a peek.
@@ -46,13 +64,19 @@ class Completions {
     }
   }
 
-  /// Whether finish_send may be used.
-  bool has_room_for_send() const { return !sent_.full(); }
-  [[gnu::always_inline]] void finish_send(void* context, Operation operation, Flags flags) {
-    if (has(flags, Flags::report)) {
-      assign(sent_.append_within_capacity(), {.context = context, .operation = operation});
-    }
-    count(operation);
+  /// Whether queue_express_send may be used.
+  bool has_room_for_express_send() const { return !express_sent_.full() && sent_.empty(); }
+  void queue_express_send(void* context) { express_sent_.append_within_capacity() = context; }
+  bool holds_express_sends() const { return !express_sent_.empty(); }
+  template <typename Entry>
+  [[gnu::always_inline]] Entry* take_express_sends(Entry* next, Entry* end) {
+    for (; next != end && holds_express_sends(); ++next) report_send(*next, express_sent_.pop());
+    return next;
+  }
+  /// Whether an express round may hand out receives without overtaking or miscounting any.
+  bool allows_express() const {
+    return received_.empty() && sent_.empty() &&
+           counters_[static_cast<std::size_t>(Operation::tagged_receive)] == nullptr;
   }
 
   [[gnu::always_inline]] std::size_t take(std::span<Completion> out, Queues queues) {
@@ -62,6 +86,7 @@ class Completions {
         assign(out[count++], received_.pop_in_place());
     }
     if (includes(queues, Queues::send)) {
+      count = take_express_sends(out.data() + count, out.data() + out.size()) - out.data();
       while (!sent_.empty() && count != out.size()) assign(out[count++], sent_.pop_in_place());
     }
     return count;
@@ -69,7 +94,7 @@ class Completions {
 
   bool holds_any(Queues queues) const {
     return (includes(queues, Queues::receive) && !received_.empty()) ||
-           (includes(queues, Queues::send) && !sent_.empty());
+           (includes(queues, Queues::send) && (!sent_.empty() || holds_express_sends()));
   }
 
   void set_counter(Operation operation, Counter* counter) {
@@ -87,6 +112,7 @@ class Completions {
  private:
   Ring<Completion> received_;
   Ring<Completion> sent_;
+  Ring<void*> express_sent_;  // Contexts of tagged sends, all older than those in sent_.
   bool eventful_ = false;
   std::array<Counter*, operation_count> counters_{};
 };

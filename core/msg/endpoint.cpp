@@ -72,10 +72,21 @@ class Endpoint::Impl {
   template <typename Body>
   auto with_engine(Body body) {
     const Visit visit(attendant_);
+    engine_.end_express();
     return body(engine_);
   }
 
-  void want_tick() { engine_.want_tick(); }
+  /// Passes on how much a poll has found.
+  [[gnu::always_inline]] std::size_t yield_if_idle(std::size_t found) {
+    if (found != 0) {
+      msg::Idler::on_work();
+    } else if (msg::Idler::on_nothing()) [[unlikely]] {
+      msg::Idler::yield();
+      engine_.want_tick();
+    }
+    return found;
+  }
+
   const Address& address() const { return address_; }
   int wait_descriptor() const { return attendant_.wait_descriptor(); }
   bool is_inherited() const { return generation_ != service::process_generation(); }
@@ -116,38 +127,27 @@ Status send_on(Engine& engine, const Send* send) {
   return engine.outbox().send(*peer, untagged);
 }
 
-[[gnu::always_inline]] inline bool try_send(Engine& engine, const Send* send) {
-  const Flags flags = send->flags;
-  msg::Correspondent* peer = engine.known(send->peer);
-  if (peer == nullptr || send->segments.size() != 1 || has(flags, Flags::confirm) ||
-      !has(flags, Flags::tagged) || !engine.completions().has_room_for_send() ||
-      !engine.outbox().try_send(*peer, flags, send->segments[0].iov_base, send->segments[0].iov_len,
-                                send->tag, send->data)) [[unlikely]] {
-    return false;
-  }
-  engine.completions().finish_send(send->context, Operation::tagged_send, flags);
-  return true;
-}
-
-constexpr Flags inject_flags = Flags::inject | Flags::tagged | Flags::has_data;
-
-Status inject_on(Engine& engine, PeerId id, const void* buffer, std::size_t size, std::uint64_t tag,
-                 std::uint64_t data) {
-  const iovec part{const_cast<void*>(buffer), size};
-  const Send send{id, {&part, 1}, tag, data, nullptr, inject_flags};
-  return send_on(engine, &send);
-}
-
-[[gnu::always_inline]] inline bool try_inject(Engine& engine, PeerId id, const void* buffer,
-                                              std::size_t size, std::uint64_t tag,
-                                              std::uint64_t data) {
+[[gnu::always_inline]] inline bool try_send(Engine& engine, PeerId id, iovec part,
+                                            std::uint64_t tag, std::uint64_t data, void* context,
+                                            Flags flags) {
   msg::Correspondent* peer = engine.known(id);
-  if (peer == nullptr || !engine.outbox().try_send(*peer, inject_flags, buffer, size, tag, data))
+  const bool reported = has(flags, Flags::report);
+  if (peer == nullptr || (reported && !engine.completions().has_room_for_express_send()) ||
+      !engine.outbox().try_send(*peer, flags, part.iov_base, part.iov_len, tag, data))
       [[unlikely]] {
     return false;
   }
+  if (reported) engine.completions().queue_express_send(context);
   engine.completions().count(Operation::tagged_send);
   return true;
+}
+
+template <Flags flags>
+Status send_one_on(Engine& engine, const void* buffer, std::size_t size, PeerId id,
+                   std::uint64_t tag, std::uint64_t data, void* context) {
+  const iovec part{const_cast<void*>(buffer), size};
+  const Send send{id, {&part, 1}, tag, data, context, flags};
+  return send_on(engine, &send);
 }
 
 Status receive_on(Engine& engine, const Receive* receive) {
@@ -156,9 +156,20 @@ Status receive_on(Engine& engine, const Receive* receive) {
   return source != nullptr ? engine.inbox().post(source, *receive) : Status::invalid_argument;
 }
 
-[[gnu::always_inline]] inline bool try_receive(Engine& engine, const Receive* receive) {
-  msg::Correspondent* source = engine.known(receive->peer);
-  return source != nullptr && engine.inbox().try_post(*source, *receive);
+constexpr Flags plain_receive = Flags::tagged | Flags::report;
+
+Status receive_one_on(Engine& engine, void* buffer, std::size_t size, std::uint64_t ignore,
+                      PeerId id, std::uint64_t tag, void* context) {
+  const iovec part{buffer, size};
+  const Receive receive{id, {&part, 1}, tag, ignore, context, plain_receive};
+  return receive_on(engine, &receive);
+}
+
+[[gnu::always_inline]] inline bool try_receive(Engine& engine, PeerId id, iovec part,
+                                               std::uint64_t tag, std::uint64_t ignore,
+                                               void* context) {
+  msg::Correspondent* source = engine.known(id);
+  return source != nullptr && engine.inbox().try_post({source, tag, ignore}, part, context);
 }
 
 Status cancel_on(Engine& engine, void* context) { return engine.inbox().cancel(context); }
@@ -174,7 +185,8 @@ std::size_t poll_on(Engine& engine, std::span<Completion> out, Queues queues) {
   return engine.poll(out, queues);
 }
 
-[[gnu::always_inline]] inline std::size_t try_poll(Engine& engine, std::span<Completion> out,
+template <typename Entry>
+[[gnu::always_inline]] inline std::size_t try_poll(Engine& engine, std::span<Entry> out,
                                                    Queues queues) {
   return engine.poll_express(out, queues);
 }
@@ -208,22 +220,49 @@ Endpoint::~Endpoint() {
 const Address& Endpoint::address() const noexcept { return impl_->address(); }
 
 Status Endpoint::send(const Send& send) noexcept {
-  if (impl_->express<try_send, false>(&send)) [[likely]]
+  if (send.segments.size() == 1 && has(send.flags, Flags::tagged) &&
+      !has(send.flags, Flags::confirm) &&
+      impl_->express<try_send, false>(send.peer, send.segments[0], send.tag, send.data,
+                                      send.context, send.flags)) {
     return Status::ok;
+  }
   return impl_->call<send_on, out_of_memory>(&send);
+}
+
+Status Endpoint::receive(const Receive& receive) noexcept {
+  if (receive.segments.size() == 1 && receive.flags == plain_receive) {
+    const iovec part = receive.segments[0];
+    return receive_tagged(part.iov_base, part.iov_len, receive.ignore, receive.peer, receive.tag,
+                          receive.context);
+  }
+  return impl_->call<receive_on, out_of_memory>(&receive);
 }
 
 Status Endpoint::inject(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
                         std::uint64_t data) noexcept {
-  if (impl_->express<try_inject, false>(peer, buffer, size, tag, data)) [[likely]]
+  constexpr Flags flags = Flags::inject | Flags::tagged | Flags::has_data;
+  const iovec part{const_cast<void*>(buffer), size};
+  if (impl_->express<try_send, false>(peer, part, tag, data, nullptr, flags)) [[likely]]
     return Status::ok;
-  return impl_->call<inject_on, out_of_memory>(peer, buffer, size, tag, data);
+  return impl_->call<send_one_on<flags>, out_of_memory>(buffer, size, peer, tag, data, nullptr);
 }
 
-Status Endpoint::receive(const Receive& receive) noexcept {
-  if (impl_->express<try_receive, false>(&receive)) [[likely]]
+Status Endpoint::send_tagged(const void* buffer, std::size_t size, PeerId peer, std::uint64_t tag,
+                             std::uint64_t data, void* context) noexcept {
+  constexpr Flags flags = Flags::report | Flags::tagged | Flags::has_data;
+  const iovec part{const_cast<void*>(buffer), size};
+  if (impl_->express<try_send, false>(peer, part, tag, data, context, flags)) [[likely]]
     return Status::ok;
-  return impl_->call<receive_on, out_of_memory>(&receive);
+  return impl_->call<send_one_on<flags>, out_of_memory>(buffer, size, peer, tag, data, context);
+}
+
+Status Endpoint::receive_tagged(void* buffer, std::size_t size, std::uint64_t ignore, PeerId peer,
+                                std::uint64_t tag, void* context) noexcept {
+  if (impl_->express<try_receive, false>(peer, iovec{buffer, size}, tag, ignore, context))
+      [[likely]] {
+    return Status::ok;
+  }
+  return impl_->call<receive_one_on, out_of_memory>(buffer, size, ignore, peer, tag, context);
 }
 
 Status Endpoint::cancel(void* context) noexcept {
@@ -243,15 +282,15 @@ Status Endpoint::atomic(const Atomic& atomic) noexcept {
 }
 
 std::size_t Endpoint::poll(std::span<Completion> out, Queues queues) noexcept {
-  std::size_t count = impl_->express<try_poll, Engine::declined>(out, queues);
-  if (count == Engine::declined) count = impl_->call<poll_on, std::size_t{0}>(out, queues);
-  if (count != 0) {
-    msg::Idler::on_work();
-  } else if (msg::Idler::on_nothing()) [[unlikely]] {
-    msg::Idler::yield();
-    impl_->want_tick();
-  }
-  return count;
+  std::size_t count = impl_->express<try_poll<Completion>, needs_poll>(out, queues);
+  if (count == needs_poll) count = impl_->call<poll_on, std::size_t{0}>(out, queues);
+  return impl_->yield_if_idle(count);
+}
+
+std::size_t Endpoint::poll_receipts(std::span<Receipt> out) noexcept {
+  Impl& impl = *impl_;
+  const std::size_t count = impl.express<try_poll<Receipt>, needs_poll>(out, Queues::both);
+  return count == needs_poll ? count : impl.yield_if_idle(count);
 }
 
 bool Endpoint::prepare_wait(Queues queues) noexcept { return impl_->prepare_wait(queues); }

@@ -39,7 +39,7 @@ bool Engine::progress() {
 std::size_t Engine::poll(std::span<Completion> out, Queues queues) {
   if (progress()) Idler::on_work();
   const std::size_t count = completions_.take(out, queues);
-  if (!has_follow_up() && !completions_.holds_any(Queues::receive) && transport_.allow_offers()) {
+  if (!has_follow_up() && completions_.allows_express() && transport_.allow_offers()) {
     express_until_.store(next_tick_, std::memory_order_relaxed);
   }
   return count;
@@ -48,7 +48,7 @@ std::size_t Engine::poll(std::span<Completion> out, Queues queues) {
 // Whole messages are most of the traffic, and need none of the general parser's checks.
 void Engine::dispatch(const lane::Arrival& arrival) {
   Correspondent& sender = owner_of(*arrival.link);
-  ByteView frame{arrival.data, arrival.size};
+  ByteView frame = untaken(*arrival.link, {arrival.data, arrival.size});
   while (frame.size() >= sizeof(Envelope) && !sender.failed()) {
     const auto envelope = load<Envelope>(frame.data());
     const std::size_t size = envelope.header.size;

@@ -36,30 +36,33 @@ class Engine {
   /// The same, then hands out completions. If all is calm, express rounds may follow.
   std::size_t poll(std::span<Completion> out, Queues queues);
 
-  /// A round that only delivers short messages to plain receives, straight into `out`. It gives
-  /// `declined` if a full round is needed instead.
-  static constexpr std::size_t declined = ~std::size_t{0};
-  [[gnu::always_inline]] std::size_t poll_express(std::span<Completion> out, Queues queues) {
+  /// A round that only delivers whole messages to plain receives, straight into `out`. It gives
+  /// Endpoint::needs_poll if a full round is needed instead.
+  template <typename Entry>
+  [[gnu::always_inline]] std::size_t poll_express(std::span<Entry> out, Queues queues) {
     const std::uint64_t round = rounds() + 1;
     if (round >= express_until_.load(std::memory_order_relaxed)) [[unlikely]]
-      return declined;
+      return Endpoint::needs_poll;
     rounds_.store(round, std::memory_order_relaxed);
 
-    Completion* next = out.data();
-    Completion* const end =
-        next + (Completions::includes(queues, Queues::receive) ? out.size() : 0);
+    Entry* next = out.data();
+    Entry* const end = next + out.size();
     const bool took_all =
         transport_.offer([&](lane::Link & link, ByteView frame) __attribute__((always_inline)) {
-          if (next == end || !inbox_.try_deliver(owner_of(link), frame, *next)) return false;
-          ++next;
-          return true;
+          if (next == end || !Completions::includes(queues, Queues::receive)) [[unlikely]]
+            return false;
+          if (inbox_.try_deliver(owner_of(link), frame, *next)) [[likely]] {
+            ++next;
+            return true;
+          }
+          Entry* const first = next;
+          next = deliver_bundle(link, frame, next, end);
+          return next != first && link.taken == 0;
         });
-    const std::size_t count = next - out.data();
-    if (!took_all && count == 0) [[unlikely]]
-      return declined;
-    if (!completions_.holds_any(Queues::send)) [[likely]]
-      return count;
-    return count + completions_.take(out.subspan(count), queues);
+    if (completions_.holds_express_sends() && Completions::includes(queues, Queues::send)) {
+      next = completions_.take_express_sends(next, end);
+    }
+    return took_all || next != out.data() ? next - out.data() : Endpoint::needs_poll;
   }
   /// Anything but the express ways must call this, since it may leave work for a full round.
   void end_express() { express_until_.store(0, std::memory_order_relaxed); }
@@ -88,6 +91,23 @@ class Engine {
 
   static Correspondent& owner_of(const lane::Link& link) {
     return correspondent(*static_cast<peer::Peer*>(link.owner));
+  }
+  /// The express way for a frame of several messages, as far as it goes. Returns the next entry.
+  template <typename Entry>
+  [[gnu::noinline]] Entry* deliver_bundle(lane::Link& link, ByteView frame, Entry* next,
+                                          Entry* end) {
+    Correspondent& sender = owner_of(link);
+    ByteView rest = untaken(link, frame);
+    for (; next != end && rest.size() >= sizeof(Envelope); ++next) {
+      const std::size_t size = load<std::uint16_t>(rest.data() + offsetof(PacketHeader, size));
+      if (size > rest.size() || !inbox_.try_deliver(sender, rest.first(size), *next)) break;
+      rest = rest.subspan(size);
+    }
+    if (!rest.empty()) link.taken = frame.size() - rest.size();
+    return next;
+  }
+  static ByteView untaken(lane::Link& link, ByteView frame) {
+    return frame.subspan(std::min<std::size_t>(std::exchange(link.taken, 0), frame.size()));
   }
   void dispatch(const lane::Arrival& arrival);
   void dispatch_any(Correspondent& sender, ByteView frame);

@@ -13,18 +13,14 @@ class Inbox final : private Recipient {
   Inbox(peer::Transport& transport, Completions& completions, Outbox& outbox, Intake& intake,
         const Settings& settings, Statistics& statistics);
 
-  /// The express way for a plain receive from one sender, if it can only wait.
-  [[gnu::always_inline]] bool try_post(Correspondent& source, const Receive& receive) {
-    constexpr auto relevant = static_cast<unsigned>(uncommon | Flags::tagged | Flags::report);
-    if ((static_cast<unsigned>(receive.flags) & relevant) !=
-            static_cast<unsigned>(Flags::tagged | Flags::report) ||
-        receive.segments.size() != 1 || !tagged_.is_plain(receive.ignore) || spare_ == nullptr ||
-        source.failed()) [[unlikely]] {
+  /// The express way for a reported, tagged receive from one sender, if it can only wait.
+  [[gnu::always_inline]] bool try_post(const Pattern& pattern, iovec buffer, void* context) {
+    if (!tagged_.is_plain(pattern.ignore) || spare_ == nullptr || pattern.source->failed())
+        [[unlikely]] {
       return false;
     }
-    Posted& posted =
-        prepare({&source, receive.tag, receive.ignore}, receive, receive.segments.first(1));
-    posted.express_room = posted.sink.size() + 1;
+    Posted& posted = prepare(pattern, context, Flags::tagged | Flags::report, {&buffer, 1});
+    posted.express_room = buffer.iov_len + 1;
     tagged_.post_directed(posted);
     return true;
   }
@@ -32,32 +28,41 @@ class Inbox final : private Recipient {
   Status post(Correspondent* source, const Receive& receive);
   Status cancel(void* context);
 
-  /// The express way for a frame that is one short, tagged message with a plain receive waiting.
-  /// The completion goes straight to the caller.
-  [[gnu::always_inline]] bool try_deliver(Correspondent& sender, ByteView frame,
-                                          Completion& completion) {
-    const std::size_t size = frame.size() - sizeof(Envelope);
-    if (size > max_short_copy) return false;
-    const auto header = load<PacketHeader>(frame.data());
-    if (header.kind != PacketKind::message || (header.flags & PacketHeader::tagged) == 0 ||
-        header.size != frame.size()) {
+  /// The express way for a frame that is one tagged message with a plain receive waiting. The
+  /// completion, or the receipt, goes straight to the caller.
+  template <typename Entry>
+  [[gnu::always_inline]] bool try_deliver(Correspondent& sender, ByteView frame, Entry& entry) {
+    if (frame.size() < sizeof(Envelope)) [[unlikely]]
+      return false;
+    const auto header = load<std::uint32_t>(frame.data());
+    constexpr std::uint32_t data_bit = header_word({}, PacketHeader::has_data, 0);
+    if ((header | data_bit) != header_word(PacketKind::message,
+                                           PacketHeader::tagged | PacketHeader::has_data,
+                                           frame.size())) [[unlikely]] {
       return false;
     }
+    const std::size_t size = frame.size() - sizeof(Envelope);
     const auto tag = load<std::uint64_t>(frame.data() + offsetof(Envelope, tag));
     Posted* receive = tagged_.match(&sender, tag);
-    if (receive == nullptr || size >= receive->express_room || sender.id == any_peer) return false;
-    assign(completion, {.context = receive->context,
-                        .buffer = receive->sink.start(),
-                        .length = size,
-                        .data = load<std::uint64_t>(frame.data() + offsetof(Envelope, data)),
-                        .tag = tag,
-                        .peer = sender.id,
-                        .operation = Operation::tagged_receive,
-                        .has_data = (header.flags & PacketHeader::has_data) != 0});
+    if (receive == nullptr || size >= receive->express_room) [[unlikely]]
+      return false;
+    std::byte* const buffer = receive->sink.start();
+    const bool has_data = (header & data_bit) != 0;
+    if constexpr (std::is_same_v<Entry, Receipt>) {
+      entry.kind = has_data ? Receipt::Kind::received_with_data : Receipt::Kind::received;
+    } else {
+      if (sender.id == any_peer) return false;
+      assign(entry,
+             {.peer = sender.id, .operation = Operation::tagged_receive, .has_data = has_data});
+    }
+    entry.context = receive->context;
+    entry.length = size;
+    entry.buffer = buffer;
+    entry.data = load<std::uint64_t>(frame.data() + offsetof(Envelope, data));
+    entry.tag = tag;
     Matcher::remove(*receive);
     recycle(*receive);
-    copy_short(completion.buffer, frame.data() + sizeof(Envelope), size);
-    completions_.count(Operation::tagged_receive);
+    copy_mostly_short(buffer, frame.data() + sizeof(Envelope), size);
     return true;
   }
   void on_message(Correspondent& sender, const Envelope& envelope, ByteView bytes);
@@ -110,15 +115,15 @@ class Inbox final : private Recipient {
             .has_data = message.has_data};
   }
   Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
-  [[gnu::always_inline]] Posted& prepare(const Pattern& pattern, const Receive& receive,
+  [[gnu::always_inline]] Posted& prepare(const Pattern& pattern, void* context, Flags flags,
                                          Segments segments) {
     Posted& posted = *spare_;
     spare_ = posted.next_spare;
     posted.pattern.source = pattern.source;
     posted.pattern.tag = pattern.tag;
     posted.pattern.ignore = pattern.ignore;
-    posted.context = receive.context;
-    posted.flags = receive.flags;
+    posted.context = context;
+    posted.flags = flags;
     posted.sink.assign(segments);
     return posted;
   }

@@ -34,8 +34,13 @@ Status Inbox::post(Correspondent* source, const Receive& receive) {
 }
 
 Posted& Inbox::prepare_any(Correspondent* source, const Receive& receive) {
-  if (spare_ == nullptr) recycle(receives_.emplace_back());
-  Posted& posted = prepare(pattern_of(source, receive), receive, receive.segments);
+  if (spare_ == nullptr) {
+    tagged_.reserve(receives_.size() + 1);
+    untagged_.reserve(receives_.size() + 1);
+    recycle(receives_.emplace_back());
+  }
+  Posted& posted =
+      prepare(pattern_of(source, receive), receive.context, receive.flags, receive.segments);
   const bool is_plain = posted.sink.contiguous() && has(receive.flags, Flags::report) &&
                         !has(receive.flags, Flags::multi_receive);
   posted.express_room = is_plain ? posted.sink.size() + 1 : 0;
@@ -133,7 +138,6 @@ void Inbox::fail(Correspondent& peer) {
 }
 
 void Inbox::mark_awaited() {
-  if (!tagged_.awaits_any() && !untagged_.awaits_any()) return;
   for (Posted& receive : receives_) {
     if (receive.hook.is_linked() && receive.pattern.source != nullptr) {
       receive.pattern.source->awaited = true;

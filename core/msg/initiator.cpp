@@ -77,7 +77,7 @@ Status Initiator::write(Correspondent& peer, const Access& access) {
   }
   Outgoing& transfer = create(peer, request);
   Outbox::set_source(transfer, source, access.flags);
-  if (outbox_.offers_access(source.size())) {
+  if (outbox_.offers_access(peer, source.size())) {
     transfer.opening.envelope.header.flags |= PacketHeader::offered;
   }
   submit_confirmed(transfer, request);

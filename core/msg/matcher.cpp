@@ -52,26 +52,27 @@ bool Matcher::hashable(std::uint64_t ignore) {
   return true;
 }
 
+void Matcher::reserve(std::size_t receives) {
+  while (receives > receives_.size()) rehash_receives(receive_shift_ - 2);
+}
+
 void Matcher::post(Posted& receive) {
   receive.order = ++last_order_;
-  if (hashable(receive.pattern.ignore) && directed_count_ + any_source_count_ >= receive_limit_) {
-    rehash_receives(receive_shift_ - 2);
-  }
+  hashable(receive.pattern.ignore);
   place(receive);
 }
 
 void Matcher::place(Posted& receive) {
-  if ((receive.pattern.ignore & ~loose_) == 0) {
-    return file(receive, receive.pattern.source == nullptr ? any_source_count_ : directed_count_);
+  if ((receive.pattern.ignore & ~loose_) != 0) {
+    receive.census = &++wildcard_count_;
+    return wildcards_.push_back(receive);
   }
-  receive.census = &wildcard_count_;
-  ++wildcard_count_;
-  wildcards_.push_back(receive);
+  if (receive.pattern.source == nullptr) receive.census = &++any_source_count_;
+  file(receive);
 }
 
 std::vector<Posted*> Matcher::posted() {
   std::vector<Posted*> all;
-  if (!awaits_any()) return all;
   for (Receives& receives : receives_) {
     for (Posted& receive : receives) all.push_back(&receive);
   }
@@ -85,7 +86,6 @@ void Matcher::rehash_receives(unsigned shift) {
   for (Posted* receive : all) remove(*receive);
   receives_ = std::vector<Receives>(buckets_at(shift));
   receive_shift_ = shift;
-  receive_limit_ = receives_.size();
   for (Posted* receive : all) place(*receive);
 }
 

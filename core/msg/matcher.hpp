@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "core/base/intrusive.hpp"
@@ -36,7 +37,7 @@ struct Posted {
   std::uint64_t order = 0;
   void* context = nullptr;
   Flags flags = Flags::none;
-  std::uint32_t* census = nullptr;  ///< The matcher's count that includes this receive.
+  std::uint32_t* census = nullptr;  ///< The matcher's count that includes it, if any.
   std::uint32_t unfinished = 0;     ///< Messages still arriving in a multi-receive buffer.
   /// One more than the bytes that it may take by the express way; 0 bars that way.
   std::size_t express_room = 0;
@@ -84,19 +85,19 @@ class Matcher {
       return first;
     return match_wildcards(first, sender, tag);
   }
+  /// Keeps matching fast with this many receives posted.
+  void reserve(std::size_t receives);
   void post(Posted& receive);
   /// Whether nothing is held, and post_directed would do for a receive from one sender.
-  bool is_plain(std::uint64_t ignore) const {
-    return ((ignore & ~loose_) | held_count_) == 0 && directed_count_ < receive_limit_;
-  }
+  bool is_plain(std::uint64_t ignore) const { return ((ignore & ~loose_) | held_count_) == 0; }
   void post_directed(Posted& receive) {
     receive.order = ++last_order_;
-    file(receive, directed_count_);
+    file(receive);
   }
-  bool awaits_any() const { return directed_count_ + any_source_count_ + wildcard_count_ != 0; }
   static void remove(Posted& receive) {
     receive.hook.unlink();
-    --*receive.census;
+    if (receive.census != nullptr) [[unlikely]]
+      --*std::exchange(receive.census, nullptr);
   }
 
   bool holds_any() const { return held_count_ != 0; }
@@ -120,9 +121,7 @@ class Matcher {
     }
     return nullptr;
   }
-  void file(Posted& receive, std::uint32_t& census) {
-    receive.census = &census;
-    ++census;
+  void file(Posted& receive) {
     const Pattern& pattern = receive.pattern;
     receives_[bucket(pattern.source, pattern.tag, receive_shift_)].push_back(receive);
   }
@@ -139,8 +138,6 @@ class Matcher {
   std::uint64_t last_order_ = 0;
   std::vector<Receives> receives_;
   unsigned receive_shift_ = 0;
-  std::uint32_t receive_limit_ = 0;
-  std::uint32_t directed_count_ = 0;
   std::uint32_t any_source_count_ = 0;
   std::uint32_t wildcard_count_ = 0;
   std::size_t held_count_ = 0;

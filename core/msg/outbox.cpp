@@ -19,7 +19,8 @@ Outbox::Outbox(peer::Transport& transport, Completions& completions, RegionTable
     : transport_(transport),
       completions_(completions),
       regions_(regions),
-      eager_limit_(std::clamp(settings.eager_limit, max_inject_size, max_eager_size)) {}
+      eager_limit_(std::clamp(settings.eager_limit, max_inject_size, max_eager_size)),
+      shm_eager_limit_(std::clamp(settings.shm_eager_limit, max_inject_size, max_eager_size)) {}
 
 Status Outbox::admit(Correspondent& peer, Flags flags) {
   if (has(flags, Flags::inject)) {
@@ -37,11 +38,10 @@ Status Outbox::send(Correspondent& peer, const Send& send) {
   if (has(send.flags, Flags::inject) && source.size() > max_inject_size) return Status::too_large;
   if (const Status admitted = admit(peer, send.flags); admitted != Status::ok) return admitted;
 
-  const bool offered = source.size() > (peer.is_full ? max_inject_size : eager_limit_);
+  const bool offered = source.size() > (peer.is_full ? max_inject_size : eager_limit(peer));
   const bool wants_done = offered || has(send.flags, Flags::confirm);
   if (!wants_done && send_whole(peer, send, source)) {
-    completions_.finish({.context = send.context, .operation = operation_of_send(send.flags)},
-                        send.flags);
+    completions_.finish_send(send.context, operation_of_send(send.flags), send.flags);
     return Status::ok;
   }
 
@@ -60,22 +60,28 @@ Status Outbox::send(Correspondent& peer, const Send& send) {
 bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& source) {
   const std::size_t size = sizeof(Envelope) + source.size();
   const auto write = [&](std::byte* to) {
-    source.gather(0, source.size(),
-                  store_envelope(to, send.flags, source.size(), send.tag, send.data));
+    // In a ring, the receiver spins on the first cache line, which is therefore written last.
+    const std::size_t head =
+        size > lane::ShmLane::best_in_place ? 0 : std::min(source.size(), max_short_copy);
+    source.gather(head, source.size() - head, to + sizeof(Envelope) + head);
+    source.gather(0, head, store_envelope(to, send.flags, source.size(), send.tag, send.data));
     count(peer, source.size());
   };
-  // Only a reported send is held back by choice: its caller will poll, which sends it.
-  const bool shares_a_frame = source.size() <= max_inject_size && has(send.flags, Flags::report) &&
-                              peer::Transport::is_backed_up(peer);
+  const bool is_small = source.size() <= max_inject_size;
+  const bool shares_a_frame = is_small && has(send.flags, Flags::report) && note_send(peer);
+  if (peer.backlog.is_linked() && (!shares_a_frame || peer.queued.size() >= bundle_size)) {
+    flush(peer);
+  }
   if (!peer.backlog.is_linked() && !shares_a_frame) {
-    if (const lane::Frame frame = transport_.reserve(peer, size); frame.size() >= size) {
+    if (const lane::Frame frame = transport_.reserve(peer, size, sizeof(Envelope));
+        frame.size() >= size) {
       write(frame.data());
       transport_.commit(peer, size);
       return true;
     }
   }
   // A send that is to be reported waits for a path, so that it can still report that none came.
-  const bool may_queue = source.size() <= max_inject_size && peer.outgoing.empty() &&
+  const bool may_queue = is_small && peer.outgoing.empty() &&
                          peer.queued.size() < max_queued_bytes &&
                          (peer.path != peer::Path::none || !has(send.flags, Flags::report));
   if (!may_queue || peer.failed()) return false;
@@ -117,9 +123,9 @@ void Outbox::set_source(Outgoing& transfer, const Scatter& source, Flags flags) 
 void Outbox::submit(Outgoing& transfer) {
   Correspondent& peer = *transfer.peer;
   if (peer.failed()) return end(transfer, transport_.roster().explain(peer));
-  const bool was_idle = !peer.backlog.is_linked();
+  const bool is_next = peer.outgoing.empty();
   enqueue(transfer);
-  if (was_idle) flush(peer);
+  if (is_next) flush(peer);
 }
 
 void Outbox::enqueue(Outgoing& transfer) {

@@ -18,13 +18,23 @@ class Outbox {
   [[gnu::always_inline]] bool try_send(Correspondent& peer, Flags flags, const void* buffer,
                                        std::size_t size, std::uint64_t tag, std::uint64_t data) {
     static_assert(sizeof(Envelope) + max_short_copy <= peer::Transport::max_express_frame);
-    if (size > max_short_copy || peer.backlog.is_linked()) [[unlikely]]
+    if (size > max_short_copy) [[unlikely]]
       return false;
     const auto write = [&](std::byte * frame) __attribute__((always_inline)) {
       count(peer, size);
       copy_short(store_envelope(frame, flags, size, tag, data), buffer, size);
     };
-    return transport_.try_send(peer, sizeof(Envelope) + size, write);
+    const std::size_t packet_size = sizeof(Envelope) + size;
+    const bool reported = has(flags, Flags::report);
+    if (!peer.backlog.is_linked()) [[likely]] {
+      return !(reported && note_send(peer)) && transport_.try_send(peer, packet_size, write);
+    }
+    if (!reported || peer.queued.size() >= bundle_size || !peer.outgoing.empty() ||
+        peer.path == peer::Path::none || !peer.queued.has_capacity(packet_size)) {
+      return false;
+    }
+    write(peer.queued.append_within_capacity(packet_size));
+    return true;
   }
   static Envelope envelope_of(Flags flags, std::uint64_t tag, std::uint64_t data) {
     return {{.flags = static_cast<std::uint8_t>(wire_flags(flags))}, tag, data};
@@ -42,8 +52,8 @@ class Outbox {
   static void set_source(Outgoing& transfer, const Scatter& source, Flags flags);
   void submit(Outgoing& transfer);
   /// Whether this many bytes of a read or write are offered rather than sent.
-  bool offers_access(std::uint64_t length) const {
-    return length > std::max(eager_limit_, max_ordered_size);
+  bool offers_access(const Correspondent& peer, std::uint64_t length) const {
+    return length > std::max(eager_limit(peer), max_ordered_size);
   }
 
   // These return false if the packet makes no sense.
@@ -58,6 +68,22 @@ class Outbox {
   void mark_awaited();
 
  private:
+  /// After this many reported sends in a row to one peer, with none of their completions taken,
+  /// further small ones share frames of about bundle_size bytes. The last frame leaves with the
+  /// poll that the caller must make for those completions.
+  static constexpr std::uint32_t burst_length = 8;
+  static constexpr std::size_t bundle_size = 472;
+
+  /// True if the send belongs to a burst.
+  [[gnu::always_inline]] bool note_send(const Correspondent& peer) {
+    const bool goes_on =
+        std::exchange(last_addressee_, &peer) == &peer && completions_.holds_any(Queues::send);
+    sends_in_a_row_ = goes_on ? sends_in_a_row_ + 1 : 0;
+    return sends_in_a_row_ >= burst_length;
+  }
+  std::size_t eager_limit(const Correspondent& peer) const {
+    return peer.path == peer::Path::shm ? shm_eager_limit_ : eager_limit_;
+  }
   static void count(Correspondent& peer, std::size_t bytes) {
     ++peer.sent.messages;
     peer.sent.bytes += bytes;
@@ -68,8 +94,8 @@ class Outbox {
   // Word by word: a struct built in pieces and then copied whole stalls on its own stores.
   static std::byte* store_envelope(std::byte* to, Flags flags, std::size_t size, std::uint64_t tag,
                                    std::uint64_t data) {
-    const std::uint64_t header = std::uint64_t{static_cast<std::uint8_t>(PacketKind::message)} |
-                                 wire_flags(flags) << 8 | (sizeof(Envelope) + size) << 16;
+    const std::uint64_t header =
+        header_word(PacketKind::message, wire_flags(flags), sizeof(Envelope) + size);
     return store(store(store(to, header), tag), data);
   }
   bool send_whole(Correspondent& peer, const Send& send, const Scatter& source);
@@ -88,6 +114,9 @@ class Outbox {
   Completions& completions_;
   RegionTable::Impl& regions_;
   std::size_t eager_limit_;
+  std::size_t shm_eager_limit_;
+  const Correspondent* last_addressee_ = nullptr;
+  std::uint64_t sends_in_a_row_ = 0;
   List<Correspondent, &Correspondent::backlog> backlog_;
   Transfers<Outgoing> transfers_;
 };

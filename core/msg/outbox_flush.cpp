@@ -11,14 +11,17 @@ std::size_t ranges_on_wire(const Outgoing& transfer) {
   return transfer.opening.purpose == Purpose::reply ? 0 : transfer.ranges.count;
 }
 
+/// What precedes the payload in the transfer's next packet.
+std::size_t size_of_header(const Outgoing& transfer) {
+  if (transfer.stage == Outgoing::Stage::streaming) return sizeof(PacketHeader);
+  return sizeof(Opening) + ranges_on_wire(transfer) * sizeof(RemoteRange);
+}
+
 /// The size of the transfer's next packet, if a frame had room for everything.
 std::size_t size_of_rest(const Outgoing& transfer) {
   const Opening& opening = transfer.opening;
-  if (transfer.stage == Outgoing::Stage::streaming) {
-    return sizeof(PacketHeader) + opening.length - transfer.sent;
-  }
-  return sizeof opening + ranges_on_wire(transfer) * sizeof(RemoteRange) +
-         (opening.offered() ? sizeof(peer::Exposure) : opening.length);
+  return size_of_header(transfer) +
+         (opening.offered() ? sizeof(peer::Exposure) : opening.length - transfer.sent);
 }
 
 std::size_t write_payload(Outgoing& transfer, std::byte* to, const std::byte* end) {
@@ -39,7 +42,9 @@ bool Outbox::flush() {
 
 bool Outbox::flush(Correspondent& peer) {
   for (int frames = 0; frames < frames_per_turn; ++frames) {
-    const lane::Frame frame = transport_.reserve(peer, wanted_by(peer));
+    const std::size_t lead =
+        peer.outgoing.empty() ? 0 : peer.queued.size() + size_of_header(peer.outgoing.front());
+    const lane::Frame frame = transport_.reserve(peer, wanted_by(peer), lead);
     if (frame.empty()) return frames != 0;
     if (const std::size_t used = fill(peer, frame); used != 0) transport_.commit(peer, used);
     if (peer.queued.empty() && peer.outgoing.empty()) {

@@ -39,6 +39,11 @@ struct PacketHeader {
 static_assert(sizeof(PacketHeader) == 8 && PacketHeader::tagged == 2 &&
               PacketHeader::has_data == 4);
 
+/// The first four bytes of a header, as one word.
+constexpr std::uint32_t header_word(PacketKind kind, unsigned flags, std::size_t size) {
+  return static_cast<std::uint8_t>(kind) + (flags << 8) + (static_cast<std::uint32_t>(size) << 16);
+}
+
 struct Envelope {
   PacketHeader header;
   std::uint64_t tag = 0;

@@ -15,8 +15,12 @@ class PacketQueue {
 
   /// Room for one packet of at most lane::min_frame_size bytes.
   std::byte* append(std::size_t size) {
-    if (end_ + size > bytes_.size()) [[unlikely]]
+    if (!has_capacity(size)) [[unlikely]]
       make_room(size);
+    return append_within_capacity(size);
+  }
+  bool has_capacity(std::size_t size) const { return end_ + size <= bytes_.size(); }
+  std::byte* append_within_capacity(std::size_t size) {
     return bytes_.data() + std::exchange(end_, end_ + size);
   }
 

@@ -11,7 +11,7 @@ void Responder::on_read(Correspondent& peer, const Packet& packet) {
   const Scatter memory = lease->memory;
 
   // A small read is copied now, so that no later write can show in it.
-  if (!outbox_.offers_access(memory.size())) {
+  if (!outbox_.offers_access(peer, memory.size())) {
     std::vector<std::byte> bytes = memory.copy();
     lease.reset();
     completions_.count(Operation::remote_read);

@@ -2,6 +2,7 @@ weft_core_layer(peer
   address_table.cpp
   connector.cpp
   connector_handshake.cpp
+  connector_stalls.cpp
   roster.cpp
   transport.cpp
   transport_direct.cpp

@@ -281,9 +281,12 @@ void Connector::tick(Time now) {
     cm_.tick(now);
     handle_events(now);
   }
+  if (now >= next_stall_check_) watch_for_stalls(now);
   for (Peer* peer : std::exchange(wanting_, {})) {
     peer->wants_connection = false;
-    if (peer->failed() || peer->outbound != nullptr || closing_) continue;
+    if (peer->failed() || peer->outbound != nullptr || closing_ || now < peer->rests_until) {
+      continue;
+    }
     const bool is_due = now >= peer->connect_at;
     if (is_due ? !try_connect(*peer, now) : !peer->may_use_ud || peer->connect_at <= now + soon) {
       want(*peer);
@@ -300,7 +303,8 @@ void Connector::tick(Time now) {
 }
 
 Time Connector::deadline(Time now) const {
-  return busy() ? std::min(cm_.next_deadline(), now + soon) : cm_.next_deadline();
+  return std::min({cm_.next_deadline(), busy() ? now + soon : never,
+                   has_unconfirmed_work() ? next_stall_check_ : never});
 }
 
 void Connector::housekeep(Time now) {

@@ -7,6 +7,7 @@
 #include "core/lane/hca.hpp"
 #include "core/peer/roster.hpp"
 #include "core/peer/route.hpp"
+#include "core/peer/stall_watch.hpp"
 
 namespace weft::peer {
 
@@ -16,6 +17,7 @@ struct Trunk {
   std::uint64_t xrc_domain = 0;
   verbs::QpNumber target{};  ///< The XRC receive QP, once a first peer has made it.
   std::vector<Connection*> connections;
+  StallWatch watch;
 };
 
 struct Connection {
@@ -63,7 +65,7 @@ class Connector {
  private:
   /// The private data of requests, replies and rejections.
   struct Terms {
-    enum class Refusal : std::uint32_t { none, later, full };
+    enum class Refusal : std::uint32_t { none, later, full, lossy };
 
     std::uint32_t serial = 0;
     std::uint32_t label = 0;
@@ -96,6 +98,12 @@ class Connector {
   void on_rejected(Connection& connection, const Terms& terms, Time now);
   void on_disconnected(Connection& connection, Time now);
 
+  // connector_stalls.cpp.
+  bool is_watched(const Trunk& trunk) const;
+  bool has_unconfirmed_work() const;
+  void watch_for_stalls(Time now);
+  void rest(Connection& connection, Time now);
+
   lane::Hca& hca_;
   lane::ConnectedLane& lane_;
   Roster& roster_;
@@ -108,6 +116,7 @@ class Connector {
   List<Connection, &Connection::unsettled> unsettled_;
   std::vector<Peer*> wanting_;
   std::uint32_t last_serial_;
+  Time next_stall_check_;
   bool closing_ = false;
 };
 

@@ -116,6 +116,7 @@ void Connector::on_request(const cm::InBandEvent& event, Time now) {
   if (closing_ || peer.inbound != nullptr || peer.connection_lane != lane) {
     return refuse(Terms::Refusal::later);
   }
+  if (now < peer.rests_until) return refuse(Terms::Refusal::lossy);
 
   Connection& connection =
       create(peer, lane == Lane::rc ? Route::Directions::both : Route::Directions::inbound, now);
@@ -187,6 +188,10 @@ void Connector::on_rejected(Connection& connection, const Terms& terms, Time now
   const bool was_ours = peer.outbound == &connection && terms.refusal != Terms::Refusal::none;
   drop(connection, now);
   if (!was_ours) return;
+  if (terms.refusal == Terms::Refusal::lossy && peer.may_use_ud) {
+    peer.rests_until = now + std::chrono::seconds(5);  // The peer has said why.
+    return;
+  }
   postpone(peer,
            terms.refusal == Terms::Refusal::later
                ? Error{Status::again, {}}

@@ -43,6 +43,8 @@ struct Peer {
   Connection* outbound = nullptr;
   Connection* inbound = nullptr;  ///< The same as `outbound` for RC.
   Time connect_at;
+  Time rests_until;  ///< No connection before this, since the last one stalled.
+  unsigned rests = 0;
   Duration silence{};
   lane::EndpointAddress address;
   std::string failure;

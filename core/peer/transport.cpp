@@ -10,12 +10,12 @@ constexpr Duration goodbye_patience = std::chrono::seconds(1);
 
 }  // namespace
 
-lane::Frame Transport::reserve(Peer& peer, std::size_t wanted) {
+lane::Frame Transport::reserve(Peer& peer, std::size_t wanted, std::size_t lead) {
   if (!peer.started) [[unlikely]]
     start(peer);
   switch (peer.path) {
     case Path::shm:
-      return shm_->reserve(*peer.shm, wanted);
+      return shm_->reserve(*peer.shm, wanted, lead);
     case Path::connection:
       return connected_->reserve(*peer.link, wanted);
     case Path::ud:

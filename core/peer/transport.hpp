@@ -53,12 +53,9 @@ class Transport {
     lane.send_small(link, size);
     return true;
   }
-  /// Whether so many datagrams are unanswered that small messages had better share the next one.
-  static bool is_backed_up(const Peer& peer) {
-    return peer.path == Path::ud && peer.flow->sender.in_flight() >= 16;
-  }
   /// See core/lane/frame.hpp. The first call for a peer starts finding a way to it.
-  lane::Frame reserve(Peer& peer, std::size_t wanted);
+  /// `lead` is the size of the header before a large payload.
+  lane::Frame reserve(Peer& peer, std::size_t wanted, std::size_t lead = 0);
   void commit(Peer& peer, std::size_t size);
 
   /// Whether offer may stand in for poll, until the next call other than try_send.

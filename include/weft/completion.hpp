@@ -40,6 +40,19 @@ struct Completion {
   bool released = false;  ///< A multi-receive buffer is no longer in use.
 };
 
+/// The success of a tagged send or receive, in the fewest words. The layout and the values of
+/// `kind` are those of libfabric's tagged entries, so that a provider need not copy it.
+struct Receipt {
+  enum class Kind : std::uint64_t { sent = 0x808, received = 0x408, received_with_data = 0x20408 };
+
+  void* context = nullptr;
+  Kind kind = Kind::sent;
+  std::size_t length = 0;
+  void* buffer = nullptr;
+  std::uint64_t data = 0;
+  std::uint64_t tag = 0;
+};
+
 /// An endpoint's completion queues. They grow as needed and never overflow.
 enum class Queues : std::uint8_t { send = 1, receive = 2, both = 3 };
 

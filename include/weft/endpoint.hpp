@@ -127,10 +127,17 @@ class WEFT_API Endpoint {
   const Address& address() const noexcept;
 
   Status send(const Send& send) noexcept;
-  /// The shortest path for a small tagged message with a data word: Flags::inject, unreported.
+  Status receive(const Receive& receive) noexcept;
+
+  /// The shortest paths, for tagged messages in one buffer. Both sends carry the data word.
+  /// `inject` has Flags::inject and is unreported; the others are reported.
   Status inject(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
                 std::uint64_t data) noexcept;
-  Status receive(const Receive& receive) noexcept;
+  Status send_tagged(const void* buffer, std::size_t size, PeerId peer, std::uint64_t tag,
+                     std::uint64_t data, void* context) noexcept;
+  Status receive_tagged(void* buffer, std::size_t size, std::uint64_t ignore, PeerId peer,
+                        std::uint64_t tag, void* context) noexcept;
+
   /// Ends an unmatched receive with Status::cancelled, or returns Status::not_found.
   Status cancel(void* context) noexcept;
 
@@ -141,6 +148,10 @@ class WEFT_API Endpoint {
   /// Makes progress, then moves completions into `out`, which may be empty. Returns how many.
   /// After many fruitless calls in a row it yields the processor.
   std::size_t poll(std::span<Completion> out, Queues queues = Queues::both) noexcept;
+  /// The shortest path to completions from both queues. Whenever there may be anything else to do
+  /// or to report, it gives `needs_poll` instead, and the caller must call poll.
+  std::size_t poll_receipts(std::span<Receipt> out) noexcept;
+  static constexpr std::size_t needs_poll = ~std::size_t{0};
 
   /// Call before sleeping on wait_descriptor(). False means that `queues` already hold a
   /// completion. After true, the descriptor becomes readable once any operation ends or a

@@ -13,6 +13,17 @@ constexpr std::array<std::uint32_t, operation_count + 1> operation_flags = {
     FI_ATOMIC | FI_WRITE,     FI_ATOMIC | FI_READ,     FI_MSG | FI_RECV, FI_TAGGED | FI_RECV,
     FI_RMA | FI_REMOTE_WRITE, FI_RMA | FI_REMOTE_READ, FI_COLLECTIVE};
 
+static_assert(sizeof(Receipt) == sizeof(fi_cq_tagged_entry) &&
+              offsetof(Receipt, kind) == offsetof(fi_cq_tagged_entry, flags) &&
+              offsetof(Receipt, length) == offsetof(fi_cq_tagged_entry, len) &&
+              offsetof(Receipt, buffer) == offsetof(fi_cq_tagged_entry, buf) &&
+              offsetof(Receipt, data) == offsetof(fi_cq_tagged_entry, data) &&
+              offsetof(Receipt, tag) == offsetof(fi_cq_tagged_entry, tag));
+static_assert(Receipt::Kind::sent == Receipt::Kind{FI_TAGGED | FI_SEND} &&
+              Receipt::Kind::received == Receipt::Kind{FI_TAGGED | FI_RECV} &&
+              Receipt::Kind::received_with_data ==
+                  Receipt::Kind{FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA});
+
 /// Each format is the one before with more fields.
 template <typename Entry>
 void fill_entry(Entry& entry, const Completion& completion) {
@@ -32,24 +43,24 @@ void fill_entry(Entry& entry, const Completion& completion) {
 }  // namespace
 
 template <typename Entry>
-fi_ops_cq* CompletionQueue::operations_for() {
-  static fi_ops_cq operations{.size = sizeof operations,
-                              .read = read<Entry>,
-                              .readfrom = call<&CompletionQueue::read_from<Entry>>,
-                              .readerr = call<&CompletionQueue::read_error>,
-                              .sread = call<&CompletionQueue::read_waiting<Entry>>,
-                              .sreadfrom = call<&CompletionQueue::read_waiting_from<Entry>>,
-                              .signal = call<&CompletionQueue::signal>,
-                              .strerror = call<&CompletionQueue::explain>};
-  return &operations;
+fi_ops_cq CompletionQueue::operations_for() {
+  return {.size = sizeof(fi_ops_cq),
+          .read = read<Entry>,
+          .readfrom = call<&CompletionQueue::read_from<Entry>>,
+          .readerr = call<&CompletionQueue::read_error>,
+          .sread = call<&CompletionQueue::read_waiting<Entry>>,
+          .sreadfrom = call<&CompletionQueue::read_waiting_from<Entry>>,
+          .signal = call<&CompletionQueue::signal>,
+          .strerror = call<&CompletionQueue::explain>};
 }
 
 CompletionQueue::CompletionQueue(Domain& domain, fi_cq_format format, void* context)
-    : fid_cq{identity<CompletionQueue>(FI_CLASS_CQ, context)}, domain_(domain) {
+    : fid_cq{identity<CompletionQueue>(FI_CLASS_CQ, context)}, format_(format), domain_(domain) {
   const std::array by_format = {operations_for<fi_cq_entry>, operations_for<fi_cq_msg_entry>,
                                 operations_for<fi_cq_data_entry>,
                                 operations_for<fi_cq_tagged_entry>};
-  ops = by_format.at(format - FI_CQ_FORMAT_CONTEXT)();
+  operations_ = by_format.at(format - FI_CQ_FORMAT_CONTEXT)();
+  ops = &operations_;
 }
 
 void CompletionQueue::attach(Endpoint& endpoint, Queues queues) {
@@ -70,6 +81,9 @@ void CompletionQueue::choose_path() {
   if (direct == direct_) return;
   direct_ = direct;
   if (alone) direct_queues_ = sources().front().queues;
+  if (format_ != FI_CQ_FORMAT_TAGGED) return;
+  const bool takes_receipts = direct != nullptr && direct_queues_ == Queues::both;
+  operations_.read = takes_receipts ? read_receipts : read<fi_cq_tagged_entry>;
 }
 
 bool CompletionQueue::is_ready() {
@@ -93,6 +107,15 @@ ssize_t CompletionQueue::read(fid_cq* handle, void* entries, std::size_t capacit
   const std::size_t count = queue.direct_->poll(
       {queue.batch_.data(), std::min(capacity, queue.batch_.size())}, queue.direct_queues_);
   return count == 0 ? -FI_EAGAIN : queue.deliver_batch(static_cast<Entry*>(entries), count);
+}
+
+ssize_t CompletionQueue::read_receipts(fid_cq* handle, void* entries,
+                                       std::size_t capacity) noexcept {
+  const std::size_t count = object_of<CompletionQueue>(handle).direct_->poll_receipts(
+      {static_cast<Receipt*>(entries), capacity});
+  if (static_cast<ssize_t>(count) > 0) [[likely]]
+    return static_cast<ssize_t>(count);
+  return count == 0 ? -FI_EAGAIN : read<fi_cq_tagged_entry>(handle, entries, capacity);
 }
 
 template <typename Entry>

@@ -40,11 +40,13 @@ class CompletionQueue final : public fid_cq, public Waitable {
   };
 
   template <typename Entry>
-  static fi_ops_cq* operations_for();
+  static fi_ops_cq operations_for();
   void choose_path();
 
   template <typename Entry>
-  static ssize_t read(fid_cq* handle, void* entries, std::size_t capacity) noexcept;
+  [[gnu::noinline]] static ssize_t read(fid_cq* handle, void* entries,
+                                        std::size_t capacity) noexcept;
+  static ssize_t read_receipts(fid_cq* handle, void* entries, std::size_t capacity) noexcept;
   template <typename Entry>
   ssize_t deliver_batch(Entry* entries, std::size_t count) noexcept;
   ssize_t set_aside(std::size_t delivered, std::size_t count) noexcept;
@@ -63,6 +65,8 @@ class CompletionQueue final : public fid_cq, public Waitable {
 
   weft::Endpoint* direct_ = nullptr;  // Null while reading must go through the backlog.
   Queues direct_queues_ = Queues::both;
+  fi_ops_cq operations_{};
+  fi_cq_format format_;
   std::array<Completion, 64> batch_;
 
   Use<Domain> domain_;

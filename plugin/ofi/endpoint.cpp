@@ -229,6 +229,7 @@ void Endpoint::compute_default_flags() {
       receive_flags(receive_.operation_flags & (FI_COMPLETION | FI_MULTI_RECV));
   of(Operation::tagged_receive) =
       receive_flags(receive_.operation_flags & FI_COMPLETION) | Flags::tagged;
+  if (enabled_) choose_calls();
 }
 
 void Endpoint::progress(Queues queues) {

@@ -77,7 +77,7 @@ class Endpoint : public fid_ep, public Shared {
 
   /// Opens the core's endpoint and returns its address.
   virtual Result<Address> open() = 0;
-  /// Called once the endpoint is enabled.
+  /// Called once the endpoint is enabled, and whenever its default flags change after that.
   virtual void choose_calls() {}
   /// The next two run with mutex() held.
   virtual void collect(Queues queues) = 0;

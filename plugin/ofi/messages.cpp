@@ -116,9 +116,24 @@ struct Messages {
   }
 };
 
-template <Route route>
+/// The tagged calls of an endpoint whose default flags only ask for completions.
+struct PlainMessages : Messages<Route::direct, Flags::tagged> {
+  static ssize_t receive(fid_ep* handle, void* buffer, size_t size, void*, fi_addr_t source,
+                         uint64_t tag, uint64_t ignore, void* context) noexcept {
+    auto& endpoint = object_of<ReliableEndpoint>(handle);
+    return return_code(endpoint.core().receive_tagged(
+        buffer, size, ignore, endpoint.source_filter(source), tag, context));
+  }
+
+  static ssize_t send_data(fid_ep* handle, const void* buffer, size_t size, void*, uint64_t data,
+                           fi_addr_t peer, uint64_t tag, void* context) noexcept {
+    return return_code(object_of<ReliableEndpoint>(handle).core().send_tagged(buffer, size, peer,
+                                                                              tag, data, context));
+  }
+};
+
+template <typename Calls>
 fi_ops_tagged* tagged_table() {
-  using Calls = Messages<route, Flags::tagged>;
   static fi_ops_tagged table{.size = sizeof table,
                              .recv = Calls::receive,
                              .recvv = Calls::receive_segments,
@@ -185,11 +200,13 @@ fi_ops_msg* message_table() {
 }  // namespace
 
 fi_ops_msg* message_calls(Route route) {
-  return route == Route::direct ? message_table<Route::direct>() : message_table<Route::general>();
+  return route == Route::general ? message_table<Route::general>() : message_table<Route::direct>();
 }
 
 fi_ops_tagged* tagged_calls(Route route) {
-  return route == Route::direct ? tagged_table<Route::direct>() : tagged_table<Route::general>();
+  if (route == Route::plain) return tagged_table<PlainMessages>();
+  return route == Route::direct ? tagged_table<Messages<Route::direct, Flags::tagged>>()
+                                : tagged_table<Messages<Route::general, Flags::tagged>>();
 }
 
 }  // namespace weft::ofi

@@ -22,7 +22,10 @@ Result<Address> ReliableEndpoint::open() {
 void ReliableEndpoint::choose_calls() {
   if (addresses().holds_names() || direct_core() == nullptr) return;
   msg = message_calls(Route::direct);
-  tagged = tagged_calls(Route::direct);
+  constexpr Flags plain = Flags::tagged | Flags::report;
+  const bool is_plain = default_flags(Operation::tagged_send) == plain &&
+                        default_flags(Operation::tagged_receive) == plain;
+  tagged = tagged_calls(is_plain ? Route::plain : Route::direct);
 }
 
 void ReliableEndpoint::collect(Queues queues) {

@@ -15,6 +15,8 @@ enum class Route {
   /// For an enabled reliable endpoint with Weft's own addresses: nothing is checked or translated
   /// on the way to the core.
   direct,
+  /// The same, while tagged calls by default ask for a completion and nothing else.
+  plain,
 };
 
 fi_ops_msg* message_calls(Route route);

@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
+#include <list>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -20,15 +21,16 @@ namespace {
 
 constexpr const char* usage =
     "Usage: fabric_latency [-p PROVIDER] [-s BYTES] [-n MESSAGES] [-m latency|rate] [-t SECONDS]\n"
-    "                      [-d FOLDER [-r 0|1]]\n"
-    "Without -d it forks its own peer. With -d, start it twice: the two meet through files in "
-    "that\n"
-    "empty, shared folder. Under an MPI launcher -r is the rank. It gives up after -t seconds.\n";
+    "                      [-i IDLE_PEERS] [-d FOLDER [-r 0|1]]\n"
+    "Without -d it forks its own peer. With -d, start it twice: the two meet through files in\n"
+    "that empty, shared folder. Under an MPI launcher -r is the rank. It gives up after -t\n"
+    "seconds. Idle peers are endpoints of rank 1 that have exchanged a message with rank 0.\n";
 
 struct Options {
   std::string provider = "weft";
   std::size_t size = 8;
   std::size_t messages = 100'000;
+  std::size_t idle_peers = 0;
   std::string only;
   unsigned seconds = 300;
   std::string folder;
@@ -69,6 +71,22 @@ class Link {
     fi_freeinfo(info_);
   }
 
+  /// From now on, talks to the endpoint that the other rank brings.
+  void meet(const Options& options) {
+    std::array<char, 256> name{};
+    std::size_t size = name.size();
+    check(fi_getname(&endpoint_->fid, name.data(), &size), "fi_getname");
+    const std::string own = options.folder + "/address" + std::to_string(options.rank);
+    const std::string other = options.folder + "/address" + std::to_string(1 - options.rank);
+    if (!std::ofstream(own).write(name.data(), name.size()).flush()) {
+      throw std::runtime_error("cannot write " + own);
+    }
+    while (!std::ifstream(other).read(name.data(), name.size())) usleep(200);
+    unlink(other.c_str());
+    check(fi_av_insert(vector_, name.data(), 1, &peer_, 0, nullptr) == 1 ? 0 : -FI_EINVAL,
+          "fi_av_insert");
+  }
+
   /// `slot` is below `window`, and not in use by another operation of the same direction.
   void send(std::size_t size, std::size_t slot = 0) {
     const char* bytes = &buffer_[window * size];
@@ -107,21 +125,6 @@ class Link {
     const int code = fi_getinfo(FI_VERSION(1, 9), nullptr, nullptr, 0, hints, &info_);
     fi_freeinfo(hints);
     check(code, "fi_getinfo");
-  }
-
-  void meet(const Options& options) {
-    std::array<char, 256> name{};
-    std::size_t size = name.size();
-    check(fi_getname(&endpoint_->fid, name.data(), &size), "fi_getname");
-    const std::string own = options.folder + "/address" + std::to_string(options.rank);
-    const std::string other = options.folder + "/address" + std::to_string(1 - options.rank);
-    if (!std::ofstream(own).write(name.data(), name.size()).flush()) {
-      throw std::runtime_error("cannot write " + own);
-    }
-    while (!std::ifstream(other).read(name.data(), name.size())) usleep(10'000);
-    unlink(other.c_str());
-    check(fi_av_insert(vector_, name.data(), 1, &peer_, 0, nullptr) == 1 ? 0 : -FI_EINVAL,
-          "fi_av_insert");
   }
 
   template <typename Call>
@@ -200,7 +203,17 @@ double time_pattern(Pattern pattern, Link& link, const Options& options) {
 
 int run_rank(const Options& options) try {
   alarm(options.seconds);
-  Link link(options);
+  std::list<Link> links;
+  links.emplace_back(options);
+  for (std::size_t idle = 0; idle != options.idle_peers; ++idle) {
+    ping_pong(links.back(), options, 2);
+    if (options.rank == 0) {
+      links.back().meet(options);
+    } else {
+      links.emplace_back(options);
+    }
+  }
+  Link& link = links.back();
   if (options.only != "rate") {
     const double latency = time_pattern(ping_pong, link, options);
     if (options.rank == 0) std::printf("latency_us %.3f\n", latency);
@@ -240,7 +253,7 @@ bool parse_options(int count, char** arguments, Options& options) try {
       options.rank = std::stoi(rank);
     }
   }
-  for (int letter = 0; (letter = getopt(count, arguments, "p:s:n:m:t:d:r:")) != -1;) {
+  for (int letter = 0; (letter = getopt(count, arguments, "p:s:n:i:m:t:d:r:")) != -1;) {
     switch (letter) {
       case 'p':
         options.provider = optarg;
@@ -250,6 +263,9 @@ bool parse_options(int count, char** arguments, Options& options) try {
         break;
       case 'n':
         options.messages = std::stoul(optarg);
+        break;
+      case 'i':
+        options.idle_peers = std::stoul(optarg);
         break;
       case 'm':
         options.only = optarg;

@@ -75,7 +75,6 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
   if (figure == "bandwidth") return pair.bandwidth(number) / 1e6;
   if (figure == "posted") return pair.latency_behind_posted(number);
   if (figure == "unexpected") return pair.latency_behind_unexpected(number);
-  if (figure == "idle") return pair.latency_among_idle_peers();
   if (figure == "all-to-all") return exchange_with_all(number, 1024);
   if (figure == "exchanges") return exchange_rate(seconds);
   mpi_test::expect(figure == "resident", "every argument names a figure");

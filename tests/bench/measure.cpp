@@ -150,16 +150,6 @@ double Pair::latency_behind_unexpected(std::size_t depth) const {
   return takes_part() ? latency_behind(*this, depth, partner_, true) : 0;
 }
 
-double Pair::latency_among_idle_peers() const {
-  for (const int active : {0, last_}) {
-    for (int idle = 1; idle < last_; ++idle) {
-      if (rank_ == active) mpi_test::exchange(8, idle, idle, 1);
-      if (rank_ == idle) mpi_test::exchange(8, active, active, 1);
-    }
-  }
-  return latency(8);
-}
-
 void rest_until_all_arrive() {
   MPI_Request request = MPI_REQUEST_NULL;
   MPI_Ibarrier(MPI_COMM_WORLD, &request);

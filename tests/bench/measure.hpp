@@ -27,9 +27,6 @@ class Pair {
   /// The same while `depth` messages of other tags wait for their receives.
   double latency_behind_unexpected(std::size_t depth) const;
 
-  /// The same for 8 bytes, after the two have exchanged a message with each other rank.
-  double latency_among_idle_peers() const;
-
  private:
   bool takes_part() const { return rank_ == 0 || rank_ == last_; }
 

@@ -100,14 +100,45 @@ section_matching() {
 } >>"$figures"
 
 section_idle() {
-  local idle
-  echo "title Latency among idle peers on one node, Open MPI 4"
-  # Open MPI would yield in every poll, since there are more ranks than cores.
-  for idle in 0 30 126; do
-    OMPI_MCA_mpi_yield_when_idle=0 repeats=$(fewer_repeats 3) ranks=$((idle + 2)) \
-      compare 'weft vader' "idle:$idle"
+  local repeat idle
+  echo "title Latency among idle peers, at the libfabric level"
+  ulimit -n "$(ulimit -Hn)"
+  for ((repeat = 0; repeat < repeats; repeat++)); do
+    for idle in 0 1000; do
+      fabric_latency -i "$idle" | sed "s/^/figure shm idle $idle /"
+      place=soft fabric_latency -i "$idle" | sed "s/^/figure software-hca idle $idle /"
+    done
   done
 } >>"$figures"
+
+section_verbs() {
+  local place=hca repeat
+  echo "title $(fabric_name), at the libfabric level"
+  echo "target latency 8 1.15"
+  for ((repeat = 0; repeat < repeats; repeat++)); do
+    fabric_latency | sed 's/^/figure weft latency 8 /'
+    verbs_latency | sed 's/^/figure ib_send_lat latency 8 /'
+  done
+} >>"$figures"
+
+# as_section TITLE COMMAND...: for the benchmarks that make a table of their own.
+as_section() {
+  echo "title $1"
+  "${@:2}" </dev/null 2>>"$log" | sed 's/^/note /' || echo "failed weft $log"
+} >>"$figures"
+
+section_instructions() {
+  as_section 'Instructions and verbs calls for 8 bytes on rc' "$here/instructions" "$build"
+}
+
+section_bcast() {
+  BUILD=$build as_section MPI_Bcast "$here/bcast" ${hosts:+--hosts "$hosts"}
+}
+
+section_connect() {
+  as_section 'Connection set-up in a Soft-RoCE guest' \
+    "$here/../roce/run" "$here/connection-rate" "$build/bin/weft" 192.0.2.1 200 3
+}
 
 # footprint_of CONTENDER STATE FIGURE...: one job's use of the fabric, for each process.
 footprint_of() {

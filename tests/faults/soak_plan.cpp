@@ -81,6 +81,7 @@ void plan_settings(std::uint64_t seed, Settings& settings) {
   settings.connect_after = dice.among({1, 4, 16});
   settings.srq_size = dice.among({2, 32});
   settings.eager_limit = dice.among<std::size_t>({256, 16 * kibibyte, 64 * kibibyte});
+  settings.shm_eager_limit = dice.among<std::size_t>({256, 16 * kibibyte, 128 * kibibyte});
   settings.unexpected_limit = dice.among({4 * kibibyte, 64 * mebibyte});
   settings.single_copy = !dice.one_in(4);
 }

@@ -57,9 +57,10 @@ TEST_F(SharedRing, CarriesFramesInOrderEvenIfTheirBytesLookLikeStamps) {
 
 TEST_F(SharedRing, RefusesARecordThatPointsOutside) {
   ByteView frame;
-  for (const Cell::Extent extent :
-       {Cell::Extent{small_ring_cells * cell_size, Cell::in_place}, Cell::Extent{8, pool_buffers},
-        Cell::Extent{pool_buffer_size + 1, 0}}) {
+  for (const Cell::Extent extent : {Cell::Extent{small_ring_cells * cell_size, Cell::in_place},
+                                    Cell::Extent{8, place_in_pool(pool_buffers, 0)},
+                                    Cell::Extent{pool_buffer_size, place_in_pool(0, 8)},
+                                    Cell::Extent{pool_buffer_size + 1, 0}}) {
     segment_.ring(large_rings)[0].extent = extent;
     EXPECT_FALSE(reader_.read(frame));
   }

@@ -6,7 +6,7 @@ target_compile_options(test_cluster PRIVATE -O1)
 target_link_libraries(test_cluster PUBLIC weft_core GTest::gtest)
 
 weft_add_gtest(endpoint_test
-  SOURCES connections_test.cpp messages_test.cpp remote_access_test.cpp
+  SOURCES connections_test.cpp express_test.cpp messages_test.cpp remote_access_test.cpp
   LIBRARIES test_cluster LABELS threads SOFT --link ib)
 
 # Late requests show a buffer that is reused too early.

@@ -27,6 +27,7 @@ class MatcherAndModel {
       matcher_.take(*found);
     } else {
       posted_.emplace_back().pattern = pattern;
+      matcher_.reserve(posted_.size());
       matcher_.post(posted_.back());
     }
   }

@@ -87,7 +87,6 @@ TEST_P(RemoteAccess, OneBadRangeAmongGoodOnesTouchesNothing) {
   ASSERT_EQ(cluster_[0].write({1, {&part, 1}, ranges}), Status::ok);
   EXPECT_EQ(finish(), Status::access_denied);
   EXPECT_EQ(memory, Bytes(100));
-  cluster_[1].poll({});  // Orders that read before the service thread's next write.
   ranges[1].address = 90;
   ASSERT_EQ(cluster_[0].write({1, {&part, 1}, ranges}), Status::ok);
   EXPECT_EQ(finish(), Status::ok);

@@ -8,7 +8,7 @@ Result<Probe> Probe::open(Lane lane, Settings settings, Patience patience) {
   for (const Lane other : all_lanes) settings.lanes[other] = other == lane;
   settings.peer_timeout = patience;
   settings.max_connections = Settings{}.max_connections;
-  settings.eager_limit = Settings{}.eager_limit;
+  settings.eager_limit = settings.shm_eager_limit = Settings{}.eager_limit;
   auto addresses = std::make_unique<AddressTable>();
   auto endpoint = Endpoint::open({.addresses = addresses.get(), .settings = &settings});
   if (!endpoint) return tl::unexpected(endpoint.error());

@@ -1,0 +1,58 @@
+// What the connector does about packet loss under RC. InfiniBand loses too little to need it.
+#include "core/base/log.hpp"
+#include "core/peer/connector.hpp"
+
+namespace weft::peer {
+namespace {
+
+constexpr Duration first_rest = std::chrono::seconds(30);
+constexpr unsigned most_doublings = 5;
+
+}  // namespace
+
+// A probe to a process that has just died would break an XRC queue pair for its neighbours.
+bool Connector::is_watched(const Trunk& trunk) const {
+  return hca_.port().link_layer == verbs::LinkLayer::ethernet && trunk.xrc_domain == 0 &&
+         !trunk.queue->broken;
+}
+
+bool Connector::has_unconfirmed_work() const {
+  return std::any_of(trunks_.begin(), trunks_.end(), [&](const Trunk& trunk) {
+    return is_watched(trunk) && trunk.queue->posted() != trunk.queue->completed;
+  });
+}
+
+void Connector::watch_for_stalls(Time now) {
+  next_stall_check_ = now + StallWatch::period;
+  for (Trunk& trunk : trunks_) {
+    if (!is_watched(trunk)) continue;
+    const lane::SendQueue& queue = *trunk.queue;
+    Connection& connection = *trunk.connections.front();
+    const StallWatch::Action action =
+        trunk.watch.check({.posted = queue.posted(),
+                           .completed = queue.completed,
+                           .awaits_completion = queue.signalled != queue.completed,
+                           .has_long_read = queue.long_reads != 0},
+                          now);
+    // After its finish, the peer may take a connection away at any moment.
+    if (action == StallWatch::Action::probe && connection.route.may_read()) {
+      lane_.probe(connection.link);
+    } else if (action == StallWatch::Action::leave) {
+      rest(connection, now);
+    }
+  }
+}
+
+void Connector::rest(Connection& connection, Time now) {
+  Peer& peer = connection.peer;
+  if (!peer.may_use_ud || connection.route.closing()) return;
+  peer.rests_until = now + first_rest * (1U << std::min(peer.rests++, most_doublings));
+  connection.route.on_close_wanted();
+  stir(connection);
+  fall_back("stall",
+            "some peers go back to the ud lane for a while: a connection stood still for about a "
+            "second or more. Unless the peer was stopped, the network loses packets; check its "
+            "flow control (PFC, ECN)");
+}
+
+}  // namespace weft::peer

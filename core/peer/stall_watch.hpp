@@ -1,0 +1,56 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "core/base/clock.hpp"
+
+namespace weft::peer {
+
+/// Watches an RC send queue on a network that may lose packets, as a pure state machine.
+///
+/// An HCA repeats a packet at once if a later one shows the gap, but after the last packet of a
+/// burst only at its time-out, which is a second. So when a queue falls quiet with work
+/// unconfirmed, a probe supplies the later packet. If the queue stands still for a time-out even
+/// so, loss is heavy, and the ud lane's selective repeats will do better.
+class StallWatch {
+ public:
+  static constexpr Duration period = std::chrono::milliseconds(4);
+  static constexpr Duration stall = std::chrono::milliseconds(800);
+
+  enum class Action : std::uint8_t { none, probe, leave };
+  struct Facts {
+    std::uint32_t posted = 0;
+    std::uint32_t completed = 0;
+    bool awaits_completion = false;  ///< A signalled request is outstanding.
+    bool has_long_read = false;      ///< Among those; it may well take long.
+  };
+
+  /// Call about once a period. A probe is one signalled request.
+  Action check(Facts facts, Time now) {
+    // Time in which this process did not run says nothing about the network.
+    const Duration elapsed = std::min<Duration>(now - std::exchange(checked_, now), 16 * period);
+    const bool is_sending = std::exchange(posted_, facts.posted) != facts.posted;
+    const bool has_moved = std::exchange(completed_, facts.completed) != facts.completed;
+    if (facts.posted == facts.completed || has_moved || facts.has_long_read ||
+        (is_sending && !facts.awaits_completion)) {
+      const bool had_stalled = std::exchange(waited_, {}) >= stall;
+      next_probe_ = {};
+      return had_stalled ? Action::leave : Action::none;
+    }
+    waited_ += elapsed;
+    if (waited_ < next_probe_ || waited_ >= stall) return Action::none;
+    next_probe_ = 2 * waited_;
+    return Action::probe;
+  }
+
+ private:
+  std::uint32_t posted_ = 0;
+  std::uint32_t completed_ = 0;
+  Time checked_;
+  Duration waited_{};
+  Duration next_probe_{};
+};
+
+}  // namespace weft::peer

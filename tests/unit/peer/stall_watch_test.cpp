@@ -1,0 +1,78 @@
+#include "core/peer/stall_watch.hpp"
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+namespace weft::peer {
+namespace {
+
+using namespace std::chrono_literals;
+
+class Stalls : public testing::Test {
+ protected:
+  Stalls() { watch_.check(facts_, now_); }
+
+  StallWatch::Action step(Duration time = StallWatch::period) {
+    const StallWatch::Action action = watch_.check(facts_, now_ += time);
+    if (action == StallWatch::Action::probe) {
+      ++facts_.posted;
+      facts_.awaits_completion = true;
+    }
+    return action;
+  }
+
+  /// The milliseconds at which probes go out.
+  std::vector<int> stand_still(Duration time) {
+    std::vector<int> probes;
+    for (int check = 1; check <= time / StallWatch::period; ++check) {
+      if (step() == StallWatch::Action::probe) probes.push_back(check * StallWatch::period / 1ms);
+    }
+    return probes;
+  }
+
+  StallWatch::Action complete() {
+    facts_ = {.posted = facts_.posted, .completed = facts_.posted};
+    return step();
+  }
+
+  StallWatch watch_;
+  StallWatch::Facts facts_;
+  Time now_;
+};
+
+TEST_F(Stalls, FlowingTrafficDrawsNoProbe) {
+  for (int i = 0; i < 1000; ++i) {
+    ++facts_.posted;
+    ASSERT_EQ(step(), StallWatch::Action::none);
+  }
+}
+
+TEST_F(Stalls, AQuietTailIsProbedOnceAndThenLeftAlone) {
+  facts_.posted = 3;
+  EXPECT_EQ(stand_still(8ms), std::vector{8});
+  EXPECT_EQ(complete(), StallWatch::Action::none);
+  EXPECT_TRUE(stand_still(5s).empty());
+}
+
+TEST_F(Stalls, ProbesThinOutAndTheConnectionIsLeftOnceItMovesAgain) {
+  facts_ = {.posted = 1, .awaits_completion = true};
+  EXPECT_EQ(stand_still(5s), (std::vector{4, 8, 16, 32, 64, 128, 256, 512}));
+  EXPECT_EQ(complete(), StallWatch::Action::leave);
+  EXPECT_EQ(step(), StallWatch::Action::none);
+}
+
+TEST_F(Stalls, ALongReadIsNoStall) {
+  facts_ = {.posted = 1, .awaits_completion = true, .has_long_read = true};
+  EXPECT_TRUE(stand_still(5s).empty());
+  EXPECT_EQ(complete(), StallWatch::Action::none);
+}
+
+TEST_F(Stalls, NorIsTimeInWhichTheProcessWasSuspended) {
+  facts_ = {.posted = 1, .awaits_completion = true};
+  step(1h);
+  EXPECT_EQ(complete(), StallWatch::Action::none);
+}
+
+}  // namespace
+}  // namespace weft::peer
