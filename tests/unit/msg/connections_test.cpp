@@ -94,6 +94,10 @@ TEST_P(Churn, LosesAndReordersNothing) {
       EXPECT_EQ(cluster.wait(sender(i), &sent[i]).status, Status::ok);
       EXPECT_TRUE(received[i] == sent[i]);
     }
+    // On a fast machine no connection would otherwise ever be idle for long enough.
+    const auto quiet_until =
+        std::chrono::steady_clock::now() + std::chrono::milliseconds(random() % 6);
+    cluster.run_until([&] { return std::chrono::steady_clock::now() >= quiet_until; });
     return HasFailure() || closed() >= 20;
   });
 }
