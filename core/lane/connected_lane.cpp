@@ -7,7 +7,8 @@
 namespace weft::lane {
 namespace {
 
-constexpr std::size_t connected_frame_size = 4096;
+/// A payload of a power of two then needs no extra frame for its headers.
+constexpr std::size_t connected_frame_size = Buffer::capacity;
 /// An idle connection keeps fewer buffers than this waiting for a signalled request.
 constexpr std::uint32_t max_unsignalled_buffers = 4;
 constexpr std::uint32_t longest_short_read = 8 << 20;

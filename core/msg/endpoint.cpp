@@ -12,7 +12,7 @@ using msg::Engine;
 class Endpoint::Impl {
  public:
   Impl(const EndpointOptions& options, const Settings& settings)
-      : gate_(!options.thread_safe),
+      : gate_(options.thread_safe),
         attendant_(engine_, gate_),
         engine_(options, settings, [this] { attendant_.summon(); }),
         addresses_(options.addresses->impl()) {}
@@ -53,12 +53,13 @@ class Endpoint::Impl {
   /// Runs `body(engine, arguments...)` under the gate. After an exception, gives `on_error`.
   template <auto body, auto on_error, typename... Arguments>
   [[gnu::noinline]] decltype(on_error) call(Arguments... arguments) noexcept {
-    if (!gate_.enter()) {
+    const bool by_front = gate_.enter();
+    if (!by_front && !gate_.enter_by_side()) {
       const Visit visit(attendant_);
       return run<body, on_error>(arguments...);
     }
     const auto result = run<body, on_error>(arguments...);
-    gate_.leave();
+    by_front ? gate_.leave() : gate_.leave_by_side();
     return result;
   }
 

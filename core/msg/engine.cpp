@@ -9,7 +9,7 @@ namespace weft::msg {
 Engine::Engine(const EndpointOptions& options, Settings settings, std::function<void()> on_event)
     : settings_(std::move(settings)),
       regions_((options.regions != nullptr ? *options.regions : no_regions_).impl()),
-      outbox_(transport_, completions_, regions_, settings_),
+      outbox_(transport_, completions_, regions_, settings_, rounds_),
       intake_(transport_, outbox_, regions_, statistics_),
       inbox_(transport_, completions_, outbox_, intake_, settings_, statistics_),
       initiator_(transport_, completions_, outbox_, intake_),
@@ -56,7 +56,7 @@ void Engine::dispatch(const lane::Arrival& arrival) {
         size > frame.size()) {
       break;
     }
-    inbox_.on_message(sender, envelope, frame.subspan(sizeof envelope, size - sizeof envelope));
+    on_message(sender, envelope, frame.subspan(sizeof envelope, size - sizeof envelope));
     frame = frame.subspan(size);
   }
   if (!frame.empty()) dispatch_any(sender, frame);
@@ -77,7 +77,7 @@ void Engine::dispatch_any(Correspondent& sender, ByteView frame) {
 bool Engine::handle(Correspondent& sender, const Packet& packet) {
   switch (packet.kind()) {
     case PacketKind::message:
-      inbox_.on_message(sender, packet.opening.envelope, packet.payload);
+      on_message(sender, packet.opening.envelope, packet.payload);
       return true;
     case PacketKind::opening:
       return sender.stream == nullptr && handle_opening(sender, packet);

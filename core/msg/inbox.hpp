@@ -34,8 +34,8 @@ class Inbox final : private Recipient {
   [[gnu::always_inline]] bool try_deliver(Correspondent& sender, ByteView frame, Entry& entry) {
     if (frame.size() < sizeof(Envelope)) [[unlikely]]
       return false;
-    const auto header = load<std::uint32_t>(frame.data());
-    constexpr std::uint32_t data_bit = header_word({}, PacketHeader::has_data, 0);
+    const auto header = load<std::uint64_t>(frame.data());
+    constexpr std::uint64_t data_bit = header_word({}, PacketHeader::has_data, 0);
     if ((header | data_bit) != header_word(PacketKind::message,
                                            PacketHeader::tagged | PacketHeader::has_data,
                                            frame.size())) [[unlikely]] {

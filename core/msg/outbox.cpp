@@ -15,12 +15,13 @@ Operation operation_of_send(Flags flags) {
 }  // namespace
 
 Outbox::Outbox(peer::Transport& transport, Completions& completions, RegionTable::Impl& regions,
-               const Settings& settings)
+               const Settings& settings, const std::atomic<std::uint64_t>& rounds)
     : transport_(transport),
       completions_(completions),
       regions_(regions),
       eager_limit_(std::clamp(settings.eager_limit, max_inject_size, max_eager_size)),
-      shm_eager_limit_(std::clamp(settings.shm_eager_limit, max_inject_size, max_eager_size)) {}
+      shm_eager_limit_(std::clamp(settings.shm_eager_limit, max_inject_size, max_eager_size)),
+      rounds_(rounds) {}
 
 Status Outbox::admit(Correspondent& peer, Flags flags) {
   if (has(flags, Flags::inject)) {
@@ -40,31 +41,36 @@ Status Outbox::send(Correspondent& peer, const Send& send) {
 
   const bool offered = source.size() > (peer.is_full ? max_inject_size : eager_limit(peer));
   const bool wants_done = offered || has(send.flags, Flags::confirm);
-  if (!wants_done && send_whole(peer, send, source)) {
+  if (!wants_done && send_whole(peer, send, source, 0)) {
     completions_.finish_send(send.context, operation_of_send(send.flags), send.flags);
     return Status::ok;
   }
 
   Outgoing& transfer = create(peer, Purpose::message);
-  transfer.opening.envelope = envelope_of(send.flags, send.tag, send.data);
-  if (offered) transfer.opening.envelope.header.flags |= PacketHeader::offered;
-  set_source(transfer, source, send.flags);
   transfer.wants_done = wants_done;
   transfer.operation = operation_of_send(send.flags);
   transfer.context = send.context;
   transfer.flags = send.flags;
+  if (wants_done && !offered && send_whole(peer, send, source, transfer.id)) {
+    transfer.stage = Outgoing::Stage::awaiting;
+    return Status::ok;
+  }
+  transfer.opening.envelope = envelope_of(send.flags, send.tag, send.data);
+  if (offered) transfer.opening.envelope.header.flags |= PacketHeader::offered;
+  set_source(transfer, source, send.flags);
   submit(transfer);
   return Status::ok;
 }
 
-bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& source) {
+bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& source,
+                        TransferId id) {
   const std::size_t size = sizeof(Envelope) + source.size();
   const auto write = [&](std::byte* to) {
     // In a ring, the receiver spins on the first cache line, which is therefore written last.
     const std::size_t head =
         size > lane::ShmLane::best_in_place ? 0 : std::min(source.size(), max_short_copy);
     source.gather(head, source.size() - head, to + sizeof(Envelope) + head);
-    source.gather(0, head, store_envelope(to, send.flags, source.size(), send.tag, send.data));
+    source.gather(0, head, store_envelope(to, send.flags, source.size(), send.tag, send.data, id));
     count(peer, source.size());
   };
   const bool is_small = source.size() <= max_inject_size;
@@ -99,6 +105,12 @@ void Outbox::send(Correspondent& peer, const Control& control) {
     }
   }
   store(peer.queued.append(sizeof control), control);
+  add_to_backlog(peer);
+}
+
+void Outbox::confirm(Correspondent& peer, TransferId id) {
+  if (peer.failed()) return;
+  store(peer.queued.append(sizeof(Control)), Control{control_header(PacketKind::done, id)});
   add_to_backlog(peer);
 }
 

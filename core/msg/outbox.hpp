@@ -11,7 +11,7 @@ namespace weft::msg {
 class Outbox {
  public:
   Outbox(peer::Transport& transport, Completions& completions, RegionTable::Impl& regions,
-         const Settings& settings);
+         const Settings& settings, const std::atomic<std::uint64_t>& rounds);
 
   /// The express way for a short message, if nothing stands in it. It allocates nothing and, on
   /// `shm`, calls nothing.
@@ -43,6 +43,8 @@ class Outbox {
   /// Any message.
   Status send(Correspondent& peer, const Send& send);
   void send(Correspondent& peer, const Control& control);
+  /// Answers a whole message that wants a `done`. The answers of one round share frames.
+  void confirm(Correspondent& peer, TransferId id);
   void send_status(Correspondent& peer, PacketKind kind, TransferId id, Status status);
 
   /// Whether the application may start an operation with these flags now.
@@ -68,16 +70,17 @@ class Outbox {
   void mark_awaited();
 
  private:
-  /// After this many reported sends in a row to one peer, with none of their completions taken,
+  /// After this many reported sends in a row to one peer, with no round of progress between,
   /// further small ones share frames of about bundle_size bytes. The last frame leaves with the
-  /// poll that the caller must make for those completions.
+  /// poll that the caller must make for their completions.
   static constexpr std::uint32_t burst_length = 8;
   static constexpr std::size_t bundle_size = 472;
 
   /// True if the send belongs to a burst.
   [[gnu::always_inline]] bool note_send(const Correspondent& peer) {
-    const bool goes_on =
-        std::exchange(last_addressee_, &peer) == &peer && completions_.holds_any(Queues::send);
+    const bool same_peer = std::exchange(last_addressee_, &peer) == &peer;
+    const std::uint64_t round = rounds_.load(std::memory_order_relaxed);
+    const bool goes_on = std::exchange(last_round_, round) == round && same_peer;
     sends_in_a_row_ = goes_on ? sends_in_a_row_ + 1 : 0;
     return sends_in_a_row_ >= burst_length;
   }
@@ -93,12 +96,12 @@ class Outbox {
   }
   // Word by word: a struct built in pieces and then copied whole stalls on its own stores.
   static std::byte* store_envelope(std::byte* to, Flags flags, std::size_t size, std::uint64_t tag,
-                                   std::uint64_t data) {
+                                   std::uint64_t data, TransferId id = 0) {
     const std::uint64_t header =
-        header_word(PacketKind::message, wire_flags(flags), sizeof(Envelope) + size);
+        header_word(PacketKind::message, wire_flags(flags), sizeof(Envelope) + size, id);
     return store(store(store(to, header), tag), data);
   }
-  bool send_whole(Correspondent& peer, const Send& send, const Scatter& source);
+  bool send_whole(Correspondent& peer, const Send& send, const Scatter& source, TransferId id);
   void enqueue(Outgoing& transfer);
   void add_to_backlog(Correspondent& peer);
   bool flush(Correspondent& peer);
@@ -116,6 +119,8 @@ class Outbox {
   std::size_t eager_limit_;
   std::size_t shm_eager_limit_;
   const Correspondent* last_addressee_ = nullptr;
+  const std::atomic<std::uint64_t>& rounds_;
+  std::uint64_t last_round_ = 0;
   std::uint64_t sends_in_a_row_ = 0;
   List<Correspondent, &Correspondent::backlog> backlog_;
   Transfers<Outgoing> transfers_;

@@ -34,14 +34,15 @@ struct PacketHeader {
   PacketKind kind{};
   std::uint8_t flags = 0;
   std::uint16_t size = 0;  ///< Of the whole packet.
-  TransferId id = 0;       ///< In an opening, the sender's, if it wants a `done`.
+  TransferId id = 0;       ///< In a message or opening, the sender's, if it wants a `done`.
 };
 static_assert(sizeof(PacketHeader) == 8 && PacketHeader::tagged == 2 &&
               PacketHeader::has_data == 4);
 
-/// The first four bytes of a header, as one word.
-constexpr std::uint32_t header_word(PacketKind kind, unsigned flags, std::size_t size) {
-  return static_cast<std::uint8_t>(kind) + (flags << 8) + (static_cast<std::uint32_t>(size) << 16);
+/// A header as one word. `size` must fit its field.
+constexpr std::uint64_t header_word(PacketKind kind, unsigned flags, std::uint64_t size,
+                                    std::uint64_t id = 0) {
+  return static_cast<std::uint8_t>(kind) + (flags << 8) + (size << 16) + (id << 32);
 }
 
 struct Envelope {

@@ -11,7 +11,7 @@ void Responder::on_read(Correspondent& peer, const Packet& packet) {
   const Scatter memory = lease->memory;
 
   // A small read is copied now, so that no later write can show in it.
-  if (!outbox_.offers_access(peer, memory.size())) {
+  if (memory.size() <= max_ordered_size) {
     std::vector<std::byte> bytes = memory.copy();
     lease.reset();
     completions_.count(Operation::remote_read);
@@ -20,10 +20,11 @@ void Responder::on_read(Correspondent& peer, const Packet& packet) {
   lease.reset();
   Outgoing& transfer = outbox_.create(peer, Purpose::reply);
   transfer.opening.reply_to = to;
-  transfer.opening.envelope.header.flags = PacketHeader::offered;
+  transfer.wants_done = outbox_.offers_access(peer, memory.size());
+  if (transfer.wants_done) transfer.opening.envelope.header.flags = PacketHeader::offered;
   Outbox::set_source(transfer, memory, Flags::none);
   transfer.ranges = packet.ranges;
-  transfer.from_region = transfer.wants_done = true;
+  transfer.from_region = true;
   transfer.operation = Operation::remote_read;
   outbox_.submit(transfer);
 }

@@ -86,6 +86,11 @@ void CompletionQueue::choose_path() {
   operations_.read = takes_receipts ? read_receipts : read<fi_cq_tagged_entry>;
 }
 
+void CompletionQueue::note_backlog() {
+  has_backlog_.store(!backlog_.empty(), std::memory_order_release);
+  choose_path();
+}
+
 bool CompletionQueue::is_ready() {
   const std::lock_guard lock(mutex_);
   return !backlog_.empty();
@@ -94,7 +99,7 @@ bool CompletionQueue::is_ready() {
 void CompletionQueue::add(const Completion& completion, fi_addr_t source, std::string cause) {
   const std::lock_guard lock(mutex_);
   backlog_.push_back({completion, source, std::move(cause)});
-  choose_path();
+  note_backlog();
   wake();
 }
 
@@ -102,11 +107,35 @@ template <typename Entry>
 ssize_t CompletionQueue::read(fid_cq* handle, void* entries, std::size_t capacity) noexcept {
   auto& queue = object_of<CompletionQueue>(handle);
   if (queue.direct_ == nullptr) [[unlikely]] {
-    return handle->ops->readfrom(handle, entries, capacity, nullptr);
+    return call<&CompletionQueue::read_under_locks<Entry>, ssize_t>(handle, entries, capacity);
   }
-  const std::size_t count = queue.direct_->poll(
-      {queue.batch_.data(), std::min(capacity, queue.batch_.size())}, queue.direct_queues_);
-  return count == 0 ? -FI_EAGAIN : queue.deliver_batch(static_cast<Entry*>(entries), count);
+  return queue.read_core<Entry>(*queue.direct_, queue.direct_queues_, entries, capacity);
+}
+
+template <typename Entry>
+ssize_t CompletionQueue::read_under_locks(void* entries, std::size_t capacity) {
+  if (const auto lock = lock_sources(); sources().size() == 1) {
+    const auto [endpoint, queues] = sources().front();
+    const std::lock_guard endpoint_lock(endpoint->mutex());
+    weft::Endpoint* core = endpoint->direct_core();
+    if (core != nullptr && queues == Queues::both && !has_backlog_) {
+      return read_core<Entry>(*core, queues, entries, capacity);
+    }
+  }
+  return read_from<Entry>(entries, capacity, nullptr);
+}
+
+template <typename Entry>
+inline ssize_t CompletionQueue::read_core(weft::Endpoint& core, Queues queues, void* entries,
+                                          std::size_t capacity) noexcept {
+  const std::size_t count = core.poll({batch_.data(), std::min(capacity, batch_.size())}, queues);
+  for (std::size_t index = 0; index != count; ++index) {
+    if (batch_[index].status != Status::ok) [[unlikely]] {
+      return set_aside(index, count);
+    }
+    fill_entry(static_cast<Entry*>(entries)[index], batch_[index]);
+  }
+  return count == 0 ? -FI_EAGAIN : static_cast<ssize_t>(count);
 }
 
 ssize_t CompletionQueue::read_receipts(fid_cq* handle, void* entries,
@@ -116,17 +145,6 @@ ssize_t CompletionQueue::read_receipts(fid_cq* handle, void* entries,
   if (static_cast<ssize_t>(count) > 0) [[likely]]
     return static_cast<ssize_t>(count);
   return count == 0 ? -FI_EAGAIN : read<fi_cq_tagged_entry>(handle, entries, capacity);
-}
-
-template <typename Entry>
-inline ssize_t CompletionQueue::deliver_batch(Entry* entries, std::size_t count) noexcept {
-  for (std::size_t index = 0; index != count; ++index) {
-    if (batch_[index].status != Status::ok) [[unlikely]] {
-      return set_aside(index, count);
-    }
-    fill_entry(entries[index], batch_[index]);
-  }
-  return static_cast<ssize_t>(count);
 }
 
 ssize_t CompletionQueue::set_aside(std::size_t delivered, std::size_t count) noexcept try {
@@ -149,7 +167,7 @@ ssize_t CompletionQueue::take(void* entries, std::size_t capacity, fi_addr_t* se
     fill_entry(static_cast<Entry*>(entries)[count], next.completion);
     if (senders != nullptr) senders[count] = next.source;
   }
-  choose_path();
+  note_backlog();
   return static_cast<ssize_t>(count);
 }
 
@@ -195,7 +213,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t) {
   entry->err_data_size = 0;
   last_error_ = {status, std::move(failed->cause)};
   backlog_.erase(failed);
-  choose_path();
+  note_backlog();
   return 1;
 }
 

@@ -1,5 +1,5 @@
-// With one reliable endpoint under FI_THREAD_DOMAIN, which is how the MPIs run, reading goes
-// straight to the core and takes no lock. In every other case, and from an error until it has been
+// With one reliable endpoint, which is how the MPIs run, reading goes straight to the core, and
+// under FI_THREAD_DOMAIN takes no lock. In every other case, and from an error until it has been
 // read, endpoints add their completions to a backlog and reading takes them from there.
 #pragma once
 
@@ -42,13 +42,17 @@ class CompletionQueue final : public fid_cq, public Waitable {
   template <typename Entry>
   static fi_ops_cq operations_for();
   void choose_path();
+  void note_backlog();
 
   template <typename Entry>
   [[gnu::noinline]] static ssize_t read(fid_cq* handle, void* entries,
                                         std::size_t capacity) noexcept;
   static ssize_t read_receipts(fid_cq* handle, void* entries, std::size_t capacity) noexcept;
   template <typename Entry>
-  ssize_t deliver_batch(Entry* entries, std::size_t count) noexcept;
+  ssize_t read_under_locks(void* entries, std::size_t capacity);
+  template <typename Entry>
+  ssize_t read_core(weft::Endpoint& core, Queues queues, void* entries,
+                    std::size_t capacity) noexcept;
   ssize_t set_aside(std::size_t delivered, std::size_t count) noexcept;
   template <typename Entry>
   ssize_t take(void* entries, std::size_t capacity, fi_addr_t* senders);
@@ -72,6 +76,7 @@ class CompletionQueue final : public fid_cq, public Waitable {
   Use<Domain> domain_;
   std::mutex mutex_;
   std::deque<Waiting> backlog_;
+  std::atomic<bool> has_backlog_{false};
   Error last_error_;
   std::atomic<std::uint64_t> signals_{0};
   std::atomic<std::uint64_t> signals_heard_{0};

@@ -69,6 +69,8 @@ class Endpoint : public fid_ep, public Shared {
   virtual std::vector<int> wait_descriptors() const = 0;
   /// The core's endpoint, if its completions can go to the application as they are.
   virtual weft::Endpoint* direct_core() { return nullptr; }
+  /// Held while completions move from the core to a queue or a caller.
+  std::mutex& mutex() { return mutex_; }
   /// Adds the completion to the queue that is bound for it, if any.
   void deliver(const Completion& completion, std::string cause = {});
 
@@ -90,7 +92,6 @@ class Endpoint : public fid_ep, public Shared {
   virtual bool has_background_events() const { return false; }
 
   bool is_enabled() const { return enabled_; }
-  std::mutex& mutex() { return mutex_; }
   Domain& domain() const { return *domain_; }
   AddressVector& addresses() const { return *addresses_; }
   EventQueue* events() const { return events_ ? events_.get() : domain_->events(); }

@@ -60,6 +60,7 @@ class Waitable : public Shared {
   /// Rings the bell if anyone may be listening.
   void wake();
   void ring() const;
+  std::unique_lock<std::mutex> lock_sources() { return std::unique_lock(sources_mutex_); }
   const std::vector<Source>& sources() const { return sources_; }
 
  private:

@@ -21,7 +21,8 @@ Settings with_lanes(const std::string& lanes) {
   const auto names = [&](const char* lane) { return lanes.find(lane) != std::string::npos; };
   Settings settings;
   settings.lanes = {names("shm"), names("ud"), names("rc") && !names("xrc"), names("xrc")};
-  settings.shm_eager_limit = settings.eager_limit;  // So that one size takes one way everywhere.
+  // So that one size takes one way on every lane, and small tests reach the way of large messages.
+  settings.shm_eager_limit = settings.eager_limit = 16 * 1024;
   return settings;
 }
 

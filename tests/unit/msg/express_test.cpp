@@ -104,6 +104,19 @@ TEST_P(Express, TheEndOfABurstLeavesThoughItsSenderNeverPolls) {
   EXPECT_EQ(received, sent);
 }
 
+TEST_P(Express, EveryMessageOfAConfirmedBurstIsConfirmedAndHeld) {
+  const std::vector<Bytes> sent(40, pattern(8, 1));
+  for (const Bytes& bytes : sent) cluster_.send(0, 1, bytes, 9, Flags::confirm);
+  for (const Bytes& bytes : sent) ASSERT_EQ(cluster_.wait(0, &bytes).status, Status::ok);
+  cluster_.rank(0).endpoint.reset();
+  for (const Bytes& bytes : sent) {
+    Bytes received(8);
+    cluster_.receive(1, 0, received, 9);
+    ASSERT_EQ(cluster_.wait(1, &received).status, Status::ok);
+    ASSERT_EQ(received, bytes);
+  }
+}
+
 TEST_P(Express, ABoundCounterMissesNoReceive) {
   Counter counter;
   cluster_[1].set_counter(Operation::tagged_receive, &counter);
