@@ -51,7 +51,12 @@ run_job() {
   shift
   select_contender "$contender"
   place_ranks
-  command+=("$build/tests/bin/mpi_bench-$mpi" "seconds:$seconds" "$@")
+  command+=("$build/tests/bin/mpi_bench-$mpi" "seconds:$seconds")
+  if [[ $place == node || ($place == hca && -z $hosts) ]]; then
+    : >"$output/line"
+    command+=("placement:$output/line")
+  fi
+  command+=("$@")
   echo "${command[*]}" >>"$log"
   timeout --kill-after 10 "$patience" "${command[@]}" </dev/null 2>>"$log" |
     sed -un "s/^figure /&$contender /p" || echo "failed $contender $log"

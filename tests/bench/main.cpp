@@ -1,16 +1,19 @@
 // The MPI benchmark that tests/bench/run drives:
 //
-//   mpi_bench-<mpi> [seconds:S] FIGURE[:N]...
+//   mpi_bench-<mpi> [seconds:S] [placement:FILE] FIGURE[:N]...
 //
-// It prints one line for each figure: `figure NAME N VALUE`.
+// It prints one line for each figure: `figure NAME N VALUE`. Given an empty file that two ranks
+// share, it adds whether their cores were `near` or `far`, or `moved` meanwhile.
 
 #include <mpi.h>
 
 #include <cstdio>
 #include <cstring>
+#include <optional>
 #include <string>
 
 #include "tests/bench/measure.hpp"
+#include "tests/bench/placement.hpp"
 #include "tests/mpi/payload.hpp"
 
 namespace weft::bench {
@@ -83,6 +86,7 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
 
 void run_figures(int argc, char** argv) {
   double seconds = 0.2;
+  std::optional<Placement> placement;
   for (int i = 1; i < argc; ++i) {
     const std::string word = argv[i];
     const std::string figure = word.substr(0, word.find(':'));
@@ -91,8 +95,18 @@ void run_figures(int argc, char** argv) {
       seconds = std::stod(number);
       continue;
     }
+    if (figure == "placement") {
+      placement.emplace(number);
+      continue;
+    }
+    const bool was_near = placement && placement->is_near();
     const double value = measure(figure, std::stoull(number), seconds);
-    if (world_rank() == 0) std::printf("figure %s %s %g\n", figure.c_str(), number.c_str(), value);
+    const char* cores = "";
+    if (placement) cores = was_near ? " near" : " far";
+    if (placement && placement->is_near() != was_near) cores = " moved";
+    if (world_rank() == 0) {
+      std::printf("figure %s %s %g%s\n", figure.c_str(), number.c_str(), value, cores);
+    }
     std::fflush(stdout);
     if (world_size() > 2) rest_until_all_arrive();
   }

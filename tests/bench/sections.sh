@@ -1,7 +1,8 @@
 # What each section measures. Part of tests/bench/run.
 #
 # A section appends lines to $figures, which table.awk reads: `title TEXT`, `note TEXT`,
-# `target NAME N RATIO`, `figure CONTENDER NAME N VALUE` and `failed CONTENDER LOG`.
+# `target NAME N RATIO`, `figure CONTENDER NAME N VALUE [CORES]`, `failed CONTENDER LOG`, and `least`
+# to take the least of the runs instead of their median.
 # shellcheck shell=bash disable=SC2034,SC2129,SC2154
 
 mpi=openmpi4 place=node ranks=2 patience=120
@@ -23,7 +24,7 @@ fewer_repeats() {
 # Runs this section again in guests, with the runner's options.
 enter_guests() {
   "$here/../roce/run" --shared "$output" "$@" "$here/run" --in-guest --build "$build" \
-    --output "$output" --repeats "$(fewer_repeats 3)" --seconds "$seconds" "$section" \
+    --output "$output" --repeats "$(fewer_repeats 5)" --seconds 0.5 "$section" \
     >>"$log" 2>&1 || echo "failed weft-guests $log" >>"$figures"
 }
 
@@ -79,8 +80,7 @@ sweep() {
     latencies+=("latency:$size") bandwidths+=("bandwidth:$size")
     echo "target latency $size 1.15"
   done
-  repeats=$(fewer_repeats 3) seconds=$(awk "BEGIN { print $seconds / 6 }") \
-    compare "$1" "${latencies[@]}" "${bandwidths[@]}"
+  seconds=$(awk "BEGIN { print $seconds / 6 }") compare "$1" "${latencies[@]}" "${bandwidths[@]}"
 }
 
 section_sweep() {
@@ -95,13 +95,18 @@ section_sweep_hca() {
 
 section_matching() {
   echo "title Matching on one node, Open MPI 4"
-  repeats=$(fewer_repeats 3) seconds=$(awk "BEGIN { print $seconds / 3 }") \
-    compare 'weft vader ucx' {posted,unexpected}:{10,1000,100000}
+  compare 'weft ucx' {posted,unexpected}:{10,1000,100000}
 } >>"$figures"
+
+# For programs that cannot tell how far apart their cores are.
+best_runs() {
+  printf '%s\n' least 'note The best run of each.'
+}
 
 section_idle() {
   local repeat idle
   echo "title Latency among idle peers, at the libfabric level"
+  best_runs
   ulimit -n "$(ulimit -Hn)"
   for ((repeat = 0; repeat < repeats; repeat++)); do
     for idle in 0 1000; do
@@ -115,6 +120,7 @@ section_verbs() {
   local place=hca repeat
   echo "title $(fabric_name), at the libfabric level"
   echo "target latency 8 1.15"
+  best_runs
   for ((repeat = 0; repeat < repeats; repeat++)); do
     fabric_latency | sed 's/^/figure weft latency 8 /'
     verbs_latency | sed 's/^/figure ib_send_lat latency 8 /'

@@ -1,5 +1,6 @@
 # Turns one section's figures (see sections.sh) into a Markdown table of medians, with the ratio
-# of Weft to the best peer. The same medians go to the file `medians`, for curves.gp.
+# of Weft to the best peer. The same medians go to the file `medians`, for curves.gp. With `cores`
+# set, only the figures taken at that placement count.
 
 function bytes(n) {
   return n >= 1048576 ? n / 1048576 " MiB" : n >= 1024 ? n / 1024 " KiB" : n " B"
@@ -27,6 +28,7 @@ function median(list,    value, count, i, j, held) {
       held = value[j]; value[j] = value[j - 1]; value[j - 1] = held
     }
   }
+  if (least) return value[1]
   return (value[int((count + 1) / 2)] + value[int(count / 2) + 1]) / 2
 }
 
@@ -40,13 +42,14 @@ function verdict(row, ratio, more) {
     ((more ? ratio >= target[row] : ratio <= target[row]) ? " met" : " MISSED")
 }
 
-function print_row(row,    part, more, i, value, ours, best, line, plain) {
+function print_row(row,    part, more, i, value, ours, best, line, plain, lacking) {
   split(row, part, " ")
   more = more_is_better(part[1])
   line = "| " label(part[1], part[2]) " |"
   for (i = 1; i <= column_count; i++) {
     if (!((row, columns[i]) in samples)) {
-      line = line " failed |"
+      line = line (columns[i] in failed ? " failed |" : " |")
+      lacking = lacking || !(columns[i] in failed)
       plain = plain " NaN"
       continue
     }
@@ -56,12 +59,13 @@ function print_row(row,    part, more, i, value, ours, best, line, plain) {
     if (columns[i] ~ /^weft/) ours = value
     else if (best == "" || (more ? value > best : value < best)) best = value
   }
-  if (ours == "" || best + 0 == 0) print line " | |"
+  if (ours == "" || best + 0 == 0 || lacking) print line " | |"
   else printf "%s %.2f | %s |\n", line, ours / best, verdict(row, ours / best, more)
   print row plain > medians
 }
 
-$1 == "title" { print substr($0, 7) "\n" }
+$1 == "title" { print substr($0, 7) (cores ? ", " cores " cores" : "") "\n" }
+$1 == "least" { least = 1 }
 $1 == "note" { notes = notes "\n" substr($0, 6) }
 $1 == "target" { target[$2 " " $3] = $4 + 0 }
 $1 == "failed" && !failed[$2]++ {
@@ -70,6 +74,7 @@ $1 == "failed" && !failed[$2]++ {
 }
 $1 == "figure" {
   add_column($2)
+  if ($6 != cores) next
   row = $3 " " $4
   if (!(row in row_of)) rows[row_of[row] = ++row_count] = row
   samples[row, $2] = samples[row, $2] " " $5
