@@ -32,12 +32,15 @@ class Ring {
   T pop() { return std::move(slots_[head_++ & mask_]); }
   /// Like pop, without the copy. The element is valid until the next append.
   T& pop_in_place() { return slots_[head_++ & mask_]; }
+  void reserve(std::uint32_t count) {
+    while (mask_ + 1 < count) grow();
+  }
   void clear() { *this = Ring(); }
 
  private:
   [[gnu::noinline]] void grow() {
     const std::uint32_t count = size();
-    const std::uint32_t capacity = count == 0 ? 4 : 2 * count;
+    const std::uint32_t capacity = slots_ == nullptr ? 4 : 2 * (mask_ + 1);
     auto larger = std::make_unique<T[]>(capacity);
     for (std::uint32_t i = 0; i < count; ++i) larger[i] = std::move((*this)[i]);
     slots_ = std::move(larger);

@@ -29,6 +29,7 @@ Result<> BufferPool::add_slab(std::size_t count) {
     region = verbs::MemoryRegion::create(device_, memory->data(), memory->size());
   }
   if (!region) return fail(region);
+  free_.reserve(buffers_.size() + count);  // So that give never allocates.
   for (std::size_t i = count; i-- > 0;) {
     give(buffers_.emplace_back(Buffer{memory->data() + i * Buffer::capacity, region->local_key()}));
   }

@@ -83,14 +83,13 @@ class ConnectedLane {
   template <typename Take>
   [[gnu::always_inline]] bool offer(const ibv_wc& completion, Take take) {
     ReceiveQueue* queue = receives_[static_cast<std::size_t>(kind_of(completion))];
-    if (queue == nullptr) return false;
     ConnectedLink* link = sender_of_frame(completion);
     if (link == nullptr || !take(*link, ByteView{queue->peek(completion), completion.byte_len})) {
       return false;
     }
     link->heard = true;
     queue->consume(completion);
-    queue->replenish();
+    queue->replenish_if_urgent();
     return true;
   }
   void on_receive(const ibv_wc& completion, Batch& batch) {
@@ -104,7 +103,9 @@ class ConnectedLane {
     batch.add({link, data, completion.byte_len});
   }
   void release() {
-    if (!std::exchange(unreplenished_, false)) return;
+    if (std::exchange(unreplenished_, false)) replenish();
+  }
+  void replenish() {
     if (rc_.receives) rc_.receives->replenish();
     if (xrc_.receives) xrc_.receives->replenish();
   }

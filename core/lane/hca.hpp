@@ -35,8 +35,13 @@ class Hca {
   bool is_calm() const { return !ud_->has_held() && !connected_->awaits_completions(); }
   template <typename Take>
   [[gnu::always_inline]] bool offer(Take take) {
-    if (next_ == end_ && !fetch()) return true;
-    for (ConnectedLane& lane = *connected_; lane.offer(*next_, take);) {
+    if (next_ == end_ && !fetch()) {
+      connected_->replenish();
+      ud_->queue_pair().replenish_when_idle();
+      return true;
+    }
+    while (kind_of(*next_) >= RequestKind::rc_receive ? connected_->offer(*next_, take)
+                                                      : ud_->offer(*next_, take)) {
       if (++next_ == end_) return true;
     }
     return false;

@@ -21,6 +21,7 @@ bool ReceiveQueue::grow_to(std::uint32_t depth) {
   for (Slot& slot : slots_) slot.request.sg_list = &slot.segment;
   for (std::uint32_t index = before; index < slots_.size(); ++index) add_to_used(index);
   chain_length_ = std::clamp<std::uint32_t>(slots_.size() / 4, 1, 16);
+  urgent_length_ = chain_length_ + chain_length_ / 2;
   post_used();
   return slots_.size() > before;
 }

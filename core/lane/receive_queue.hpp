@@ -54,6 +54,10 @@ class ReceiveQueue {
   void replenish() {
     if (used_count_ >= chain_length_) post_used();
   }
+  /// For a message that its receiver waits for: leaves the work to an idle poll while it can.
+  void replenish_if_urgent() {
+    if (used_count_ >= urgent_length_) post_used();
+  }
   /// Posts every buffer anew, after the queue pair was reset.
   void restart();
   /// Whether the device has refused a receive.
@@ -72,6 +76,7 @@ class ReceiveQueue {
   ibv_recv_wr* used_ = nullptr;
   std::uint32_t used_count_ = 0;
   std::uint32_t chain_length_ = 1;
+  std::uint32_t urgent_length_ = 1;
   std::uint32_t label_;  // The kind, and above it a count of restarts.
   bool broken_ = false;
   BufferPool& pool_;

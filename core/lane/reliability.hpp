@@ -64,13 +64,17 @@ class ReliableSender {
 
   Transmission send(void* packet);
 
+  /// Whether the peer can expect this, as it follows only packets that were sent.
+  bool is_plausible(Sequence expected) const {
+    return expected - oldest_ <= static_cast<std::int32_t>(unacknowledged_.size());
+  }
   /// The peer expects `expected` next. `release` is called with each packet that is done with.
   /// False if that is a packet never sent.
   template <typename Release>
   bool on_progress(Sequence expected, Release&& release) {
     const std::int32_t count = expected - oldest_;
     if (count <= 0) return true;
-    if (static_cast<std::uint32_t>(count) > unacknowledged_.size()) return false;
+    if (!is_plausible(expected)) return false;
     for (std::int32_t i = 0; i < count; ++i) {
       const Entry entry = unacknowledged_.pop();
       lost_ -= entry.fate == Fate::lost ? 1 : 0;
@@ -135,6 +139,8 @@ class ReliableReceiver {
   /// Otherwise it was a duplicate, or has been copied and is held.
   bool on_packet(const Transmission& transmission, ByteView packet);
   void on_probe(TransmissionNumber number);
+  /// Whether on_packet would give true, with no held packet to follow.
+  bool is_simply_next(Sequence sequence) const { return sequence == expected_ && held_.empty(); }
 
   bool has_ready() const { return !held_.empty() && !held_[0].empty(); }
   /// The held packet that is now next in order. Requires has_ready().

@@ -28,6 +28,33 @@ UdFlow* UdLane::find_sender(const Datagram& datagram) {
   return events_.newcomers.back();
 }
 
+Arrival UdLane::plain_frame(const ibv_wc& completion) {
+  if (kind_of(completion) != RequestKind::datagram_receive) return {};
+  Datagram datagram;
+  const DatagramHeader& header = datagram.header;
+  if (parse_datagram(queue_pair_.peek(completion), self_.cookie, datagram) != Verdict::valid ||
+      header.kind != DatagramKind::frame || header.flags != 0) {
+    return {};
+  }
+  UdFlow* flow = find_sender(datagram);
+  if (flow == nullptr || flow->closed || !flow->receiver.is_simply_next(header.sequence) ||
+      !flow->sender.is_plausible(header.expected)) {
+    return {};
+  }
+  return {flow, datagram.body.data(), static_cast<std::uint32_t>(datagram.body.size())};
+}
+
+void UdLane::accept_plain_frame(const ibv_wc& completion) {
+  UdFlow& flow = *last_sender_;
+  const ByteView bytes = queue_pair_.peek(completion);
+  const auto header = load<DatagramHeader>(bytes.data());
+  flow.heard = flow.introduced = true;
+  on_progress(flow, header.expected);
+  flow.receiver.on_packet({nullptr, header.sequence, header.number, false}, bytes);
+  watch(flow);
+  queue_pair_.consume(completion);
+}
+
 void UdLane::on_datagram(ByteView bytes, Batch& batch) {
   Datagram datagram;
   const DatagramHeader& header = datagram.header;

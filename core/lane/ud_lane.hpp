@@ -67,6 +67,14 @@ class UdLane {
   void signal(UdFlow& flow, Signal signal);
   void send_management(UdFlow& flow, ByteView message);
 
+  /// See frame.hpp. Only a frame that is next in order, and wants no answer yet, is plain.
+  template <typename Take>
+  [[gnu::always_inline]] bool offer(const ibv_wc& completion, Take take) {
+    const Arrival plain = plain_frame(completion);
+    if (plain.link == nullptr || !take(*plain.link, ByteView{plain.data, plain.size})) return false;
+    accept_plain_frame(completion);
+    return true;
+  }
   void on_datagram(ByteView bytes, Batch& batch);
   bool has_held() const { return !stocked_.empty(); }
   void deliver_held(Batch& batch);
@@ -102,6 +110,8 @@ class UdLane {
   }
 
   // In ud_arrivals.cpp.
+  Arrival plain_frame(const ibv_wc& completion);
+  void accept_plain_frame(const ibv_wc& completion);
   void count_drop(Verdict verdict, const DatagramHeader& header);
   UdFlow* find_sender(const Datagram& datagram);
   void on_sequenced(UdFlow& flow, const Datagram& datagram, ByteView bytes, Batch& batch);

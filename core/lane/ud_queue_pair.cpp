@@ -28,6 +28,7 @@ Result<> UdQueuePair::open(ibv_cq* completions) {
                                    .offset = receive_offset,
                                    .max_depth = max_receive_depth});
   receives_->grow_to(first_receive_depth);
+  retiring_.reserve(send_depth);
   return {};
 }
 

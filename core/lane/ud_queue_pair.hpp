@@ -36,6 +36,20 @@ class UdQueuePair {
   }
 
   void on_send_completion(const ibv_wc& completion);
+  /// What on_receive_completion would give, with no effect.
+  ByteView peek(const ibv_wc& completion) const {
+    if (!receives_->is_current(completion) || completion.status != IBV_WC_SUCCESS ||
+        completion.byte_len < verbs::grh_size) {
+      return {};
+    }
+    return {receives_->peek(completion) + verbs::grh_size, completion.byte_len - verbs::grh_size};
+  }
+  /// Reuses the buffer of a datagram that was peeked at.
+  void consume(const ibv_wc& completion) {
+    receives_->consume(completion);
+    receives_->replenish_if_urgent();
+  }
+  void replenish_when_idle() { receives_->replenish(); }
   /// The datagram, valid until replenish; empty if the completion brought none.
   ByteView on_receive_completion(const ibv_wc& completion);
   /// `busy` says that more completions were waiting than one poll took.

@@ -12,6 +12,16 @@ Operation operation_of_send(Flags flags) {
   return has(flags, Flags::tagged) ? Operation::tagged_send : Operation::send;
 }
 
+// In a ring, the receiver spins on the first cache line, which is therefore written last.
+void write_whole_payload(std::byte* to, const Scatter& source) {
+  const std::size_t size = source.size();
+  if (!source.contiguous() || size > lane::ShmLane::best_in_place)
+    return source.gather(0, size, to);
+  if (size <= max_short_copy) return copy_short(to, source.start(), size);
+  copy_mostly_short(to + max_short_copy, source.start() + max_short_copy, size - max_short_copy);
+  std::memcpy(to, source.start(), max_short_copy);
+}
+
 }  // namespace
 
 Outbox::Outbox(peer::Transport& transport, Completions& completions, RegionTable::Impl& regions,
@@ -66,11 +76,8 @@ bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& so
                         TransferId id) {
   const std::size_t size = sizeof(Envelope) + source.size();
   const auto write = [&](std::byte* to) {
-    // In a ring, the receiver spins on the first cache line, which is therefore written last.
-    const std::size_t head =
-        size > lane::ShmLane::best_in_place ? 0 : std::min(source.size(), max_short_copy);
-    source.gather(head, source.size() - head, to + sizeof(Envelope) + head);
-    source.gather(0, head, store_envelope(to, send.flags, source.size(), send.tag, send.data, id));
+    write_whole_payload(to + sizeof(Envelope), source);
+    store_envelope(to, send.flags, source.size(), send.tag, send.data, id);
     count(peer, source.size());
   };
   const bool is_small = source.size() <= max_inject_size;
