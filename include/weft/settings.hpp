@@ -55,7 +55,7 @@ struct Settings {
   std::chrono::milliseconds idle_timeout{10'000};  ///< Idle this long, a connection may give way.
   std::uint32_t srq_size = 32;               ///< Buffers that a shared receive queue starts with.
   std::uint32_t srq_max = 1024;              ///< Buffers that it may grow to.
-  std::size_t eager_limit = 64 * 1024;       ///< Longer messages wait for their receive.
+  std::size_t eager_limit = 32 * 1024;       ///< Longer messages wait for their receive.
   std::size_t shm_eager_limit = 128 * 1024;  ///< The same on the shm lane.
   std::size_t unexpected_limit = 64 << 20;   ///< Past this much unmatched data, senders wait too.
   std::size_t registration_cache = std::size_t{4} << 30;  ///< Bytes kept registered; 0 for none.

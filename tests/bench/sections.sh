@@ -186,7 +186,7 @@ interrupt_wire() {
 
 section_loss() {
   [[ $in_guest ]] || { enter_guests --guests 2 && return; }
-  local place=guest patience=60 seconds=3 percent contender
+  local place=guest patience=90 seconds=20 percent contender
   echo "title Two Soft-RoCE guests under loss, Open MPI 4"
   echo "note Checked exchanges of 8 B and 64 KiB in turn. A job that takes $patience s has failed."
   for percent in 1 10; do
