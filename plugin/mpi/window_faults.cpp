@@ -12,6 +12,7 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -101,6 +102,21 @@ unsigned* rdma_priority() {
   return priority;
 }
 
+std::atomic<bool> swap_may_hang{false};
+
+// osc/pt2pt answers a swap with a blocking send from inside its progress function. Over a btl that
+// cannot send at once, it then re-enters itself and waits for its own operation.
+void warn_of_dynamic_swap(MPI_Win window) {
+  if (!swap_may_hang.load(std::memory_order_relaxed) || window == MPI_WIN_NULL ||
+      *window_attribute<int>(window, MPI_WIN_CREATE_FLAVOR) != MPI_WIN_FLAVOR_DYNAMIC) {
+    return;
+  }
+  swap_may_hang = false;
+  warn_once("dynamic_swap",
+            "Open MPI 4 can hang when ranks contend with MPI_Compare_and_swap in a dynamic window "
+            "on the btl route; use `weft run --route mtl`, or Open MPI 5");
+}
+
 int create_dynamic_over_messages(MPI_Info info, MPI_Comm communicator, MPI_Win* window) {
   int level = 0;
   PMPI_Query_thread(&level);
@@ -115,6 +131,7 @@ int create_dynamic_over_messages(MPI_Info info, MPI_Comm communicator, MPI_Win* 
   fall_back("dynamic_window",
             "dynamic windows across nodes use messages (osc/pt2pt) in place of RDMA, since Open "
             "MPI 4's osc/rdma hangs in them; Open MPI 5 does not");
+  swap_may_hang = variable("OMPI_MCA_pml") == "ob1";
   const unsigned usual = std::exchange(*priority, 0);
   const int code = PMPI_Win_create_dynamic(info, communicator, window);
   *priority = usual;
@@ -136,6 +153,7 @@ extern "C" WEFT_API int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI
 extern "C" WEFT_API int MPI_Compare_and_swap(const void* origin_addr, const void* compare_addr,
                                              void* result_addr, MPI_Datatype datatype,
                                              int target_rank, MPI_Aint target_disp, MPI_Win win) {
+  weft::mpi::warn_of_dynamic_swap(win);
   std::uint64_t* word = weft::mpi::crashing_target(datatype, target_rank, target_disp, win);
   if (word == nullptr) {
     return PMPI_Compare_and_swap(origin_addr, compare_addr, result_addr, datatype, target_rank,

@@ -1,5 +1,7 @@
 // One-sided puts and gets under each kind of synchronisation and window.
 
+#include <cstring>
+
 #include "tests/mpi/job.hpp"
 #include "tests/mpi/numbers.hpp"
 #include "tests/mpi/window.hpp"
@@ -116,6 +118,17 @@ void a_dynamic_window_follows_what_is_attached(const Job& job) {
     window.locked(MPI_LOCK_SHARED, job.next(), [&] { put(source, job.next(), theirs, window); });
     window.settle(job.rank);
     exposed.check(job.previous());
+    MPI_Barrier(MPI_COMM_WORLD);
+    // One rank only, since Open MPI 4 can hang on swaps that contend here.
+    if (job.rank == 0) {
+      const char guess = 0;
+      char found = 0;
+      window.locked(MPI_LOCK_SHARED, job.next(), [&] {
+        MPI_Compare_and_swap(&guess, &guess, &found, MPI_BYTE, job.next(), theirs, made);
+      });
+      expect(std::memcmp(&found, source.data(), 1) == 0, "a swap finds what was put");
+    }
+    MPI_Barrier(MPI_COMM_WORLD);
     MPI_Win_detach(made, exposed.data());
   }
 }
