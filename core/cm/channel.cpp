@@ -7,6 +7,11 @@
 #include "core/topo/choice.hpp"
 
 namespace weft::cm {
+namespace {
+
+constexpr Duration unarmed_interval = std::chrono::milliseconds(10);
+
+}  // namespace
 
 Result<std::shared_ptr<ChannelState>> ChannelState::open(const ChannelOptions& options) {
   if (options.timeout <= Duration::zero() || options.timeout > std::chrono::hours(24)) {
@@ -38,7 +43,9 @@ Result<> ChannelState::open_in_band() {
   in_band_.emplace(InBandHost{std::move(*carrier), *this, [this] { return open_rdmacm(); }});
   {
     const std::lock_guard lock(mutex_);
-    in_band_watch_ = service::Watch(in_band_->carrier->descriptor(), [this] { serve_in_band(); });
+    in_band_watch_ = service::Watch(
+        in_band_->carrier->descriptor(), [this] { serve_in_band(); },
+        service::Watch::Trigger::edge);
   }
   if (!in_band_watch_.started()) return in_band_watch_.started();
   return verbs::move_into(
@@ -82,9 +89,12 @@ void ChannelState::linger() {
   }
 }
 
+// While the application works through a queue of events, being woken for each arrival would only
+// take its lock and its core. The service thread then looks in by the clock.
 void ChannelState::serve_in_band() {
   const std::lock_guard lock(mutex_);
-  in_band_->carrier->progress(true);
+  armed_ = !std::exchange(was_called_, false) || events_.empty();
+  in_band_->carrier->progress(armed_);
   scheduled_ = never;
   settle();
 }
@@ -99,7 +109,14 @@ void ChannelState::on_device_event(const verbs::AsyncEvent& event) {
 void ChannelState::settle() {
   if (in_band_ && !closing_) {
     in_band_->deliver_events();
-    if (const Time deadline = in_band_->carrier->next_deadline(); deadline < scheduled_) {
+    if (!armed_ && events_.empty()) {
+      armed_ = true;
+      in_band_->carrier->progress(true);
+      in_band_->deliver_events();
+    }
+    Time deadline = in_band_->carrier->next_deadline();
+    if (!armed_) deadline = std::min(deadline, Clock::now() + unarmed_interval);
+    if (deadline < scheduled_) {
       scheduled_ = deadline;
       in_band_watch_.wake_at(deadline);
     }

@@ -29,6 +29,7 @@ class ChannelState final : public EventSink, public std::enable_shared_from_this
   template <typename Work>
   auto locked(Work work) {
     const std::lock_guard lock(mutex_);
+    was_called_ = true;
     auto result = work();
     settle();
     return result;
@@ -56,6 +57,8 @@ class ChannelState final : public EventSink, public std::enable_shared_from_this
   std::mutex mutex_;
   Descriptor doorbell_;
   bool ringing_ = false;
+  bool armed_ = true;        // The next in-band arrival wakes the service thread.
+  bool was_called_ = false;  // By the application, since the service thread last came.
   Time scheduled_ = never;
   std::uint64_t last_key_ = 0;
   std::optional<RdmacmEngine> rdmacm_;
