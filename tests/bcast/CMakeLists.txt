@@ -23,7 +23,7 @@ foreach(mpi IN LISTS WEFT_MPIS)
     add_test(NAME bcast_${scenario}-${mpi}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenario ${arguments} ${scenario})
     set_tests_properties(bcast_${scenario}-${mpi} PROPERTIES
-                         LABELS "${WEFT_MPI_${mpi}_LABELS}" TIMEOUT 900 PROCESSORS 2)
+                         LABELS "${WEFT_MPI_${mpi}_LABELS}" TIMEOUT 900)
   endforeach()
   if(mpi STREQUAL "openmpi4")
     weft_add_roce_test(bcast_crosses_three_guests_also_with_loss --guests 3

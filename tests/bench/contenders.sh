@@ -31,7 +31,8 @@ select_contender() {
   return 0
 }
 
-# Puts $ranks ranks on $place: this node, a guest, or a node each of the software or real fabric.
+# Puts $ranks ranks on $place: this node, one core, a guest, or a node each of the software or
+# real fabric.
 place_ranks() {
   command+=(-np "$ranks")
   if [[ $place == hca && $hosts ]]; then
@@ -40,7 +41,9 @@ place_ranks() {
     command=("$build/bin/weft" soft --nodes "$ranks" --counters "$output/counters.json"
       "${command[@]}")
   fi
-  if [[ $place != guest ]] && ((ranks == 2)); then
+  if [[ $place == core ]]; then
+    command=(taskset --cpu-list 0 "${command[@]}")
+  elif [[ $place != guest ]] && ((ranks == 2)); then
     command+=(--bind-to core)
   fi
 }

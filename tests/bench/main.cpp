@@ -6,9 +6,11 @@
 // share, it adds whether their cores were `near` or `far`, or `moved` meanwhile.
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <cstdio>
 #include <cstring>
+#include <ctime>
 #include <optional>
 #include <string>
 
@@ -71,6 +73,15 @@ double resident_mebibytes() {
   return kibibytes / 1024 / world_size();
 }
 
+// Microseconds of processor time, of all threads, for each second that a process sleeps.
+double processor_time_asleep(unsigned seconds) {
+  exchange_with_all(100, 1024);
+  ::usleep(100'000);
+  const std::clock_t start = std::clock();
+  ::sleep(seconds);
+  return static_cast<double>(std::clock() - start) * 1e6 / CLOCKS_PER_SEC / seconds;
+}
+
 double measure(const std::string& figure, std::size_t number, double seconds) {
   const Pair pair(seconds);
   if (figure == "latency") return pair.latency(number);
@@ -79,6 +90,7 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
   if (figure == "posted") return pair.latency_behind_posted(number);
   if (figure == "unexpected") return pair.latency_behind_unexpected(number);
   if (figure == "all-to-all") return exchange_with_all(number, 1024);
+  if (figure == "asleep") return processor_time_asleep(number);
   if (figure == "exchanges") return exchange_rate(seconds);
   mpi_test::expect(figure == "resident", "every argument names a figure");
   return resident_mebibytes();

@@ -116,6 +116,13 @@ section_idle() {
   done
 } >>"$figures"
 
+section_waiting() {
+  echo "title Two ranks on one core, with Open MPI's own yielding off"
+  # Open MPI would otherwise bind the ranks anew.
+  local -x OMPI_MCA_mpi_yield_when_idle=0 OMPI_MCA_hwloc_base_binding_policy=none
+  repeats=$(fewer_repeats 3) place=core compare 'weft vader ucx' latency:8 asleep:3
+} >>"$figures"
+
 section_verbs() {
   local place=hca repeat
   echo "title $(fabric_name), at the libfabric level"
@@ -143,7 +150,7 @@ section_bcast() {
 
 section_connect() {
   as_section 'Connection set-up in a Soft-RoCE guest' \
-    "$here/../roce/run" "$here/connection-rate" "$build/bin/weft" 192.0.2.1 200 3
+    "$here/../roce/run" "$here/connection-rate" "$build/bin/weft" 192.0.2.1 200 9
 }
 
 # footprint_of CONTENDER STATE FIGURE...: one job's use of the fabric, for each process.

@@ -22,7 +22,7 @@ function(weft_add_mpi_test mpi script test)
   add_test(NAME ${name}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${PROJECT_BINARY_DIR} ${mpi} ${test} ${ARGN})
   set_tests_properties(${name} PROPERTIES LABELS "${WEFT_MPI_${mpi}_LABELS}" TIMEOUT 900
-                       SKIP_RETURN_CODE 77 PROCESSORS 2)
+                       SKIP_RETURN_CODE 77)
 endfunction()
 
 foreach(mpi IN LISTS WEFT_MPIS)
