@@ -13,6 +13,7 @@ constexpr std::size_t records_per_turn = 32;
 /// So that a few stalled receivers cannot take the whole pool.
 constexpr std::uint32_t max_loans = shm::pool_buffers / 4;
 constexpr Duration grace_period = std::chrono::microseconds(500);
+constexpr Duration review_period = std::chrono::milliseconds(1);
 
 void set_flag(shm::Segment& segment, std::uint32_t ring) {
   segment.flagged[ring / 64].fetch_or(std::uint64_t{1} << (ring % 64));
@@ -128,8 +129,9 @@ void ShmLane::read_flagged(Batch& batch) {
       if (link->polled) {
         link->unwatched_at = never;
         link->reader.watch(true);
-      } else if (link->reader.ready()) {
-        flag_own(ring);
+      } else {
+        crowded_ = true;
+        if (link->reader.ready()) flag_own(ring);
       }
     }
   }
@@ -141,10 +143,21 @@ void ShmLane::unwatch(ShmLink& link, Time now) {
   link.unwatched_at = now;
 }
 
+// While senders wait for a place among the polled, the idle lose theirs sooner.
+void ShmLane::review_polled(Time now) {
+  crowded_ = false;
+  next_review_ = now + review_period;
+  for (ShmLink* link : polled_) {
+    const std::uint32_t position = link->reader.position();
+    if (std::exchange(link->position_at_review, position) == position) unwatch(*link, now);
+  }
+}
+
 void ShmLane::tick(Time now) {
   if (!attaching_.empty()) {
     for (ShmLink* link : std::vector(attaching_)) advance(*link);
   }
+  if (crowded_ && now >= next_review_) review_polled(now);
   std::erase_if(polled_, [&](ShmLink* link) {
     if (link->unwatched_at == never || now < link->unwatched_at + grace_period) return false;
     if (link->reader.ready()) flag_own(link->inbound_ring);

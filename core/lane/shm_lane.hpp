@@ -103,6 +103,7 @@ class ShmLane {
   void read(ShmLink& link, Batch& batch);
   void read_flagged(Batch& batch);
   void unwatch(ShmLink& link, Time now);
+  void review_polled(Time now);
   static bool note_failed_copy(ShmLink& link);
 
   // In shm_attach.cpp.
@@ -130,6 +131,8 @@ class ShmLane {
   std::vector<ShmLink*> attaching_;
   std::vector<ShmEvent> events_;
   std::unordered_map<std::uint64_t, ShmLink> links_;
+  bool crowded_ = false;  // A sender has found no place in polled_.
+  Time next_review_;
   std::uint32_t last_ticket_ = 0;
   std::uint32_t first_word_ = 0;
   EndpointAddress self_;

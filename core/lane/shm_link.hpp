@@ -35,6 +35,7 @@ struct ShmLink : Link {
   std::uint32_t outbound_ring = 0;
   std::uint32_t inbound_ring = 0;
   std::uint32_t position_at_housekeeping = 0;
+  std::uint32_t position_at_review = 0;
   std::uint32_t heartbeat = 0;
   Time unwatched_at = never;
   pid_t process = 0;
