@@ -187,7 +187,9 @@ Watch& Watch::operator=(Watch&& other) noexcept {
   return *this;
 }
 
-Watch::~Watch() {
+Watch::~Watch() { stop(); }
+
+void Watch::stop() const {
   if (id_ != 0) Loop::instance().remove(id_);
 }
 

@@ -26,6 +26,8 @@ class Watch {
   Watch& operator=(Watch&& other) noexcept;
   /// Waits for a running callback, unless called from it.
   ~Watch();
+  /// The same, but leaves the object alone, since a running callback may be using it.
+  void stop() const;
 
   /// An error if the thread could not start or the descriptor cannot be watched.
   const Result<>& started() const { return started_; }

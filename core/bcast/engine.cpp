@@ -39,7 +39,7 @@ Result<std::unique_ptr<Broadcaster::Impl>> Broadcaster::Impl::open(const Setting
   auto links = bcast::Links::open(settings);
   if (!links) return fail(links);
   std::unique_ptr<Impl> engine(new Impl(settings, std::move(*links), std::move(news)));
-  for (const service::Watch* watch : {&*engine->timer_, &*engine->links_watch_}) {
+  for (const service::Watch* watch : {&engine->timer_, &engine->links_watch_}) {
     if (!watch->started()) return fail(watch->started());
   }
   return engine;
@@ -49,9 +49,9 @@ Broadcaster::Impl::Impl(Settings settings, std::unique_ptr<bcast::Links> links, 
     : settings_(std::move(settings)),
       news_(std::move(news)),
       links_(std::move(links)),
-      timer_(std::in_place, -1, [this] { serve(); }),
+      timer_(-1, [this] { serve(); }),
       links_watch_(
-          std::in_place, links_->endpoint().wait_descriptor(), [this] { serve(); },
+          links_->endpoint().wait_descriptor(), [this] { serve(); },
           service::Watch::Trigger::edge) {}
 
 Broadcaster::Impl::~Impl() {
@@ -69,8 +69,8 @@ Broadcaster::Impl::~Impl() {
   const std::lock_guard lock(mutex_);
   groups_.clear();
   channels_.clear();
-  links_watch_.reset();
-  timer_.reset();
+  links_watch_.stop();
+  timer_.stop();
   record_statistics(statistics_);
 }
 
@@ -246,7 +246,7 @@ bool Broadcaster::Impl::prepare_wait() {
 
 void Broadcaster::Impl::wake_at(Time time) {
   alarm_ = time;
-  timer_->wake_at(time);
+  timer_.wake_at(time);
 }
 
 }  // namespace weft

@@ -92,8 +92,8 @@ class Broadcaster::Impl final : private bcast::Links::Listener {
   bool called_ = false;
   unsigned served_calls_ = 0;
   std::atomic<Time> alarm_ = never;
-  std::optional<service::Watch> timer_;
-  std::optional<service::Watch> links_watch_;
+  service::Watch timer_;
+  service::Watch links_watch_;
 };
 
 }  // namespace weft
