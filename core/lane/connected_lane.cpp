@@ -104,7 +104,6 @@ std::size_t ConnectedLane::read(ConnectedLink& link, const Read& read) {
   const bool is_long = segment.length > longest_short_read;
   queue.pending.push(
       {.position = queue.posted() + 1, .token = read.token, .reader = &link, .is_long = is_long});
-  queue.long_reads += is_long ? 1 : 0;
   ++link.reads;
   post_general(link, request, true);
   return segment.length;
@@ -142,7 +141,6 @@ void ConnectedLane::complete(SendQueue& queue, std::uint32_t position) {
       pool_.give(*done.buffer);
     } else {
       --done.reader->reads;
-      queue.long_reads -= done.is_long ? 1 : 0;
       events_.finished_reads.push_back(done.token);
     }
   }

@@ -35,7 +35,6 @@ struct SendQueue {
   std::uint32_t signalled = 0;
   std::uint32_t completed = 0;
   Ring<Pending> pending;
-  std::uint32_t long_reads = 0;  ///< In flight.
   bool broken = false;
   bool flushed = false;   ///< The queue pair is known to be in the error state.
   void* owner = nullptr;  ///< For the layer above.
@@ -43,6 +42,12 @@ struct SendQueue {
   std::uint32_t posted() const { return last_request >> 32; }
   std::uint32_t label() const { return static_cast<std::uint32_t>(last_request); }
   std::uint64_t next_request() { return last_request += std::uint64_t{1} << 32; }
+  bool has_long_read() const {
+    for (std::uint32_t i = 0; i < pending.size(); ++i) {
+      if (pending[i].is_long) return true;
+    }
+    return false;
+  }
 };
 
 /// One peer's share of a connection: its way into a send queue, and its name in arrivals.

@@ -94,9 +94,8 @@ ByteView UdQueuePair::on_receive_completion(const ibv_wc& completion) {
     return {};
   }
   ++burst_;
-  const std::byte* received = receives_->consume(completion);
-  if (completion.byte_len < verbs::grh_size) return {};
-  return {received + verbs::grh_size, completion.byte_len - verbs::grh_size};
+  receives_->consume(completion);
+  return peek(completion);
 }
 
 // No event tells that a UD queue ran dry, so a long burst is taken as the warning.

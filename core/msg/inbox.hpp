@@ -75,9 +75,6 @@ class Inbox final : private Recipient {
   void close();
 
  private:
-  static constexpr Flags uncommon =
-      Flags::peek | Flags::claim | Flags::discard | Flags::multi_receive;
-
   /// What a receive learns of a message.
   struct Arrival {
     Correspondent* sender;

@@ -111,13 +111,15 @@ void Outbox::send(Correspondent& peer, const Control& control) {
       return transport_.commit(peer, sizeof control);
     }
   }
-  store(peer.queued.append(sizeof control), control);
-  add_to_backlog(peer);
+  queue(peer, control);
 }
 
 void Outbox::confirm(Correspondent& peer, TransferId id) {
-  if (peer.failed()) return;
-  store(peer.queued.append(sizeof(Control)), Control{control_header(PacketKind::done, id)});
+  if (!peer.failed()) queue(peer, {control_header(PacketKind::done, id)});
+}
+
+void Outbox::queue(Correspondent& peer, const Control& control) {
+  store(peer.queued.append(sizeof control), control);
   add_to_backlog(peer);
 }
 

@@ -102,6 +102,7 @@ class Outbox {
     return store(store(store(to, header), tag), data);
   }
   bool send_whole(Correspondent& peer, const Send& send, const Scatter& source, TransferId id);
+  void queue(Correspondent& peer, const Control& control);
   void enqueue(Outgoing& transfer);
   void add_to_backlog(Correspondent& peer);
   bool flush(Correspondent& peer);

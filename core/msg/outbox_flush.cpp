@@ -80,9 +80,8 @@ std::size_t Outbox::write_packet(Outgoing& transfer, lane::Frame room, bool fram
       transfer.from_region ? regions_.lease(transfer.ranges.view(), {.read = true}) : std::nullopt;
   if (transfer.from_region && !lease) {
     // Queued, not sent: the lane has a reservation open.
-    store(transfer.peer->queued.append(sizeof(Control)),
-          Control{.header = control_header(PacketKind::refuse, transfer.opening.reply_to),
-                  .code = static_cast<std::uint32_t>(Status::access_denied)});
+    queue(*transfer.peer, {.header = control_header(PacketKind::refuse, transfer.opening.reply_to),
+                           .code = static_cast<std::uint32_t>(Status::access_denied)});
     end(transfer, Status::access_denied);
     return 0;
   }

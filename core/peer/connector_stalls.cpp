@@ -32,7 +32,7 @@ void Connector::watch_for_stalls(Time now) {
         trunk.watch.check({.posted = queue.posted(),
                            .completed = queue.completed,
                            .awaits_completion = queue.signalled != queue.completed,
-                           .has_long_read = queue.long_reads != 0},
+                           .has_long_read = queue.has_long_read()},
                           now);
     // After its finish, the peer may take a connection away at any moment.
     if (action == StallWatch::Action::probe && connection.route.may_read()) {
