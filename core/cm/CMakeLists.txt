@@ -3,13 +3,13 @@ weft_core_layer(cm
   api.cpp
   channel.cpp
   connection.cpp
+  datagram_carrier.cpp
   id_datagrams.cpp
   id_events.cpp
   id_queues.cpp
   id_state.cpp
   in_band_arrivals.cpp
   in_band_calls.cpp
-  in_band_carrier.cpp
   in_band_engine.cpp
   in_band_transport.cpp
   mad.cpp

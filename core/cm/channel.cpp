@@ -32,20 +32,30 @@ Result<std::shared_ptr<ChannelState>> ChannelState::open(const ChannelOptions& o
   return channel;
 }
 
+Channel ChannelState::host(std::shared_ptr<Carrier> carrier) {
+  auto channel = std::make_shared<ChannelState>(ChannelOptions{});
+  channel->start_in_band(std::move(carrier));
+  return Channel(std::move(channel));
+}
+
+void ChannelState::start_in_band(std::shared_ptr<Carrier> carrier) {
+  in_band_.emplace(InBandHost{std::move(carrier), *this, [this] { return open_rdmacm(); }});
+}
+
 Result<> ChannelState::open_in_band() {
   auto settings = process_settings();
   if (!settings) return fail(settings);
   if (!options_.device.empty()) settings->device = options_.device;
   const auto port = topo::choose_port(*settings);
   if (!port) return fail(port);
-  auto carrier = InBandCarrier::open(*port, options_.timeout);
+  auto carrier = DatagramCarrier::open(*port, options_.timeout);
   if (!carrier) return fail(carrier);
-  in_band_.emplace(InBandHost{std::move(*carrier), *this, [this] { return open_rdmacm(); }});
+  datagrams_ = carrier->get();
+  start_in_band(std::move(*carrier));
   {
     const std::lock_guard lock(mutex_);
     in_band_watch_ = service::Watch(
-        in_band_->carrier->descriptor(), [this] { serve_in_band(); },
-        service::Watch::Trigger::edge);
+        datagrams_->descriptor(), [this] { serve_in_band(); }, service::Watch::Trigger::edge);
   }
   if (!in_band_watch_.started()) return in_band_watch_.started();
   return verbs::move_into(
@@ -77,12 +87,12 @@ ChannelState::~ChannelState() {
   rdmacm_watch_ = {};
   in_band_watch_ = {};
   ids_.clear();
-  if (in_band_) linger();
+  if (datagrams_ != nullptr) linger();
 }
 
 /// Gives lost DREQs a few more tries: after this, nothing would tell their peers.
 void ChannelState::linger() {
-  InBandCarrier& carrier = *in_band_->carrier;
+  DatagramCarrier& carrier = *datagrams_;
   const Time end = Clock::now() + std::chrono::milliseconds(500);
   for (carrier.progress(true); carrier.is_busy() && Clock::now() < end; carrier.progress(true)) {
     wait_readable(carrier.descriptor(), Clock::now() + std::chrono::milliseconds(1));
@@ -94,7 +104,7 @@ void ChannelState::linger() {
 void ChannelState::serve_in_band() {
   const std::lock_guard lock(mutex_);
   armed_ = !std::exchange(was_called_, false) || events_.empty();
-  in_band_->carrier->progress(armed_);
+  datagrams_->progress(armed_);
   scheduled_ = never;
   settle();
 }
@@ -106,23 +116,27 @@ void ChannelState::on_device_event(const verbs::AsyncEvent& event) {
   settle();
 }
 
+void ChannelState::schedule_service() {
+  if (!armed_ && events_.empty()) {
+    armed_ = true;
+    datagrams_->progress(true);
+    in_band_->deliver_events();
+  }
+  Time deadline = datagrams_->next_deadline();
+  if (!armed_) deadline = std::min(deadline, Clock::now() + unarmed_interval);
+  if (deadline < scheduled_) {
+    scheduled_ = deadline;
+    in_band_watch_.wake_at(deadline);
+  }
+}
+
 void ChannelState::settle() {
   if (in_band_ && !closing_) {
     in_band_->deliver_events();
-    if (!armed_ && events_.empty()) {
-      armed_ = true;
-      in_band_->carrier->progress(true);
-      in_band_->deliver_events();
-    }
-    Time deadline = in_band_->carrier->next_deadline();
-    if (!armed_) deadline = std::min(deadline, Clock::now() + unarmed_interval);
-    if (deadline < scheduled_) {
-      scheduled_ = deadline;
-      in_band_watch_.wake_at(deadline);
-    }
+    if (datagrams_ != nullptr) schedule_service();
   }
   while (!events_.empty() && !ids_.contains(events_.front().event.id)) events_.pop_front();
-  if (ringing_ != events_.empty()) return;
+  if (!doorbell_ || ringing_ != events_.empty()) return;
   ringing_ = !ringing_;
   eventfd_t count = 1;
   ringing_ ? ::eventfd_write(doorbell_.get(), count) : ::eventfd_read(doorbell_.get(), &count);
@@ -196,7 +210,7 @@ std::optional<Event> ChannelState::poll() {
   return locked([this] {
     // Looking for oneself saves waiting for the service thread.
     if (events_.empty() && in_band_) {
-      in_band_->carrier->progress(false);
+      if (datagrams_ != nullptr) datagrams_->progress(false);
       in_band_->deliver_events();
     }
     if (events_.empty() && rdmacm_) rdmacm_->progress();
@@ -207,7 +221,8 @@ std::optional<Event> ChannelState::poll() {
 ChannelCounters ChannelState::counters() {
   const std::lock_guard lock(mutex_);
   if (!in_band_) return {};
-  return {in_band_->carrier->engine().counters().retransmissions, in_band_->carrier->dropped()};
+  return {in_band_->carrier->engine().counters().retransmissions,
+          datagrams_ != nullptr ? datagrams_->dropped() : 0};
 }
 
 }  // namespace weft::cm

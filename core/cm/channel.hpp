@@ -6,6 +6,7 @@
 
 #include "core/base/descriptor.hpp"
 #include "core/base/service_thread.hpp"
+#include "core/cm/datagram_carrier.hpp"
 #include "core/cm/id_state.hpp"
 #include "core/cm/in_band_transport.hpp"
 
@@ -16,6 +17,9 @@ namespace weft::cm {
 class ChannelState final : public EventSink, public std::enable_shared_from_this<ChannelState> {
  public:
   static Result<std::shared_ptr<ChannelState>> open(const ChannelOptions& options);
+  /// An in-band channel with no descriptor and no help from the service thread. The caller feeds
+  /// the carrier's engine arrivals and the time, on the thread that uses the channel, then polls.
+  static Channel host(std::shared_ptr<Carrier> carrier);
   explicit ChannelState(ChannelOptions options) : options_(std::move(options)) {}
   ~ChannelState();
 
@@ -45,12 +49,14 @@ class ChannelState final : public EventSink, public std::enable_shared_from_this
   };
 
   Result<> open_in_band();
+  void start_in_band(std::shared_ptr<Carrier> carrier);
   Result<RdmacmEngine*> open_rdmacm();
   IdState& add(const IdTraits& traits, std::unique_ptr<Transport> transport, IdState::Phase phase);
   std::optional<Event> take_event();
   void serve_in_band();
   void on_device_event(const verbs::AsyncEvent& event);
   void settle();
+  void schedule_service();
   void linger();
 
   ChannelOptions options_;
@@ -63,6 +69,7 @@ class ChannelState final : public EventSink, public std::enable_shared_from_this
   std::uint64_t last_key_ = 0;
   std::optional<RdmacmEngine> rdmacm_;
   std::optional<InBandHost> in_band_;
+  DatagramCarrier* datagrams_ = nullptr;  // The carrier, unless the channel is hosted.
   std::unordered_map<IdKey, IdState> ids_;
   std::deque<Waiting> events_;
   verbs::Device::Subscription device_events_;

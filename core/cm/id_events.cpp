@@ -80,6 +80,9 @@ void IdState::on_failure(Event& event) {
         fmt::format("{} does not answer; check that it is running and that the address is "
                     "its present one",
                     peer)};
+  } else if (event.kind == EventKind::crossed) {
+    event.error = {Status::in_use,
+                   fmt::format("the request of {} crossed this one; accept that instead", peer)};
   } else if (event.kind == EventKind::device_removed) {
     event.error = {Status::device_error, "the id's device is gone or has failed; destroy the id"};
   }

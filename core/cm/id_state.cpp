@@ -46,7 +46,10 @@ Result<IdTraits> check_id_options(const IdOptions& options, Engine engine) {
                 "librdmacm offers only qkey {:#010x}; use the in-band engine for another",
                 raw(default_qkey));
   }
-  return IdTraits{options.space, type, options.qkey};
+  if (options.exclusive && (type != QpType::rc || engine != Engine::in_band)) {
+    return fail(Status::unsupported, "only an RC id on the in-band engine can be exclusive");
+  }
+  return IdTraits{options.space, type, options.qkey, options.exclusive};
 }
 
 IdState::IdState(const IdTraits& traits, std::unique_ptr<Transport> transport, Phase phase)

@@ -88,6 +88,7 @@ class InBandEngine {
   Time next_deadline() const { return timers_.empty() ? never : timers_.begin()->first; }
   std::optional<InBandEvent> pop_event();
 
+  const verbs::Port& port() const { return options_.port; }
   /// What a QP needs for INIT, before it has an id.
   verbs::QpParameters local_parameters() const;
   /// Released ids count until they have left time-wait.

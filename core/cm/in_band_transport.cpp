@@ -54,6 +54,7 @@ QKey InBandTransport::qkey() const {
 Service InBandTransport::service(std::uint16_t port) const {
   return {.id = std::uint64_t{verbs::raw(traits_.space)} << 16 | port,
           .type = traits_.type,
+          .exclusive = traits_.exclusive,
           .qkey = qkey()};
 }
 
@@ -94,7 +95,7 @@ Result<> InBandTransport::resolve(const Address& remote) {
                 to_string(remote));
   }
   remote_ = remote;
-  const Result<> reached = remote.is_multicast() ? Result<>() : host_.carrier->reach(remote);
+  const Result<Remote> reached = remote.is_multicast() ? Remote{} : host_.carrier->reach(remote);
   if (reached) {
     host_.sink.post(key, {.kind = EventKind::address_resolved, .qkey = qkey()});
   } else {
@@ -104,12 +105,12 @@ Result<> InBandTransport::resolve(const Address& remote) {
 }
 
 Result<> InBandTransport::connect(const ConnectOptions& options) {
-  if (auto reached = host_.carrier->reach(remote_); !reached) return reached;
+  const Result<Remote> reached = host_.carrier->reach(remote_);
+  if (!reached) return fail(reached);
   const auto data = with_ip_header(local_address(), remote_, options.private_data);
   ConnectOptions whole = options;
   whole.private_data = data;
-  return adopt(engine().connect({remote_.cookie, remote_.host, remote_.lid}, service(remote_.port),
-                                whole, Clock::now()));
+  return adopt(engine().connect(*reached, service(remote_.port), whole, Clock::now()));
 }
 
 Result<> InBandTransport::accept(const ConnectOptions& options) {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <set>
 
-#include "core/cm/in_band_carrier.hpp"
+#include "core/cm/carrier.hpp"
 #include "core/cm/rdmacm_transport.hpp"
 
 namespace weft::cm {
@@ -14,7 +14,7 @@ inline constexpr std::size_t ip_header_size = 36;
 
 /// What the in-band ids of one channel share.
 struct InBandHost {
-  std::unique_ptr<InBandCarrier> carrier;
+  std::shared_ptr<Carrier> carrier;
   EventSink& sink;
   /// Only the kernel can join groups; this opens the way to it on first use.
   std::function<Result<RdmacmEngine*>()> rdmacm;

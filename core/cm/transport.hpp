@@ -12,6 +12,7 @@ struct IdTraits {
   PortSpace space = PortSpace::tcp;
   QpType type = QpType::rc;
   std::optional<QKey> qkey;
+  bool exclusive = false;
 };
 
 /// What one engine does for one id. To it every QP is self-managed, and every call comes in a

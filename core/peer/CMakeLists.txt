@@ -3,6 +3,7 @@ weft_core_layer(peer
   connector.cpp
   connector_handshake.cpp
   connector_stalls.cpp
+  lane_channel.cpp
   roster.cpp
   transport.cpp
   transport_direct.cpp

@@ -21,13 +21,6 @@ bool holds_target(const Connection* connection) {
 
 }  // namespace
 
-cm::Service service_of(Lane lane, bool listening) {
-  constexpr std::uint64_t first_id = 0x5745465400000000;  // "WEFT"
-  if (lane == Lane::rc) return {.id = first_id, .type = verbs::QpType::rc, .exclusive = true};
-  return {.id = first_id + 1,
-          .type = listening ? verbs::QpType::xrc_receive : verbs::QpType::xrc_send};
-}
-
 Connector::Connector(lane::Hca& hca, Roster& roster, const lane::EndpointAddress& self,
                      const Settings& settings, Statistics& statistics)
     : hca_(hca),
@@ -35,22 +28,17 @@ Connector::Connector(lane::Hca& hca, Roster& roster, const lane::EndpointAddress
       roster_(roster),
       settings_(settings),
       statistics_(statistics),
-      cm_({.self = self.endpoint,
-           .port = hca.port(),
-           .send =
-               [this](cm::PeerKey key, const cm::Mad& mad) {
-                 const Peer* peer = roster_.find(key);
-                 if (!peer->failed()) hca_.ud().send_management(*peer->flow, mad);
-               },
-           // The watch on silent peers finds the dead. A live one must outlast bad luck here.
-           .patience = std::max<Duration>(settings.peer_timeout, std::chrono::minutes(5)),
-           .first_retry = 2 * soon,
-           .longest_retry = std::clamp<Duration>(settings.peer_timeout / 16, 2 * soon,
-                                                 std::chrono::seconds(2))}),
-      last_serial_(static_cast<std::uint32_t>(self.endpoint)) {
+      cm_(hca, roster, self, settings),
+      last_serial_(static_cast<std::uint32_t>(self.endpoint)) {}
+
+Result<> Connector::listen(const lane::EndpointAddress& self) {
   for (const Lane lane : {Lane::rc, Lane::xrc}) {
-    if (self.offers(lane)) cm_.listen(service_of(lane, true));
+    if (!self.offers(lane)) continue;
+    auto listener = cm_.listen(lane);
+    if (!listener) return fail(listener);
+    listeners_.push_back(std::move(*listener));
   }
+  return {};
 }
 
 Connector::~Connector() { trunks_in_process -= trunks_.size(); }
@@ -134,7 +122,7 @@ void Connector::join(Connection& connection, Trunk& trunk) {
 void Connector::drop(Connection& connection, Time now) {
   Peer& peer = connection.peer;
   Trunk* trunk = connection.trunk;
-  if (connection.id != nullptr) cm_.release(*connection.id, now);
+  connection.id = {};
   lane_.remove(connection.link);
   if (peer.inbound == &connection) peer.inbound = nullptr;
   if (peer.outbound == &connection) {
@@ -252,7 +240,7 @@ void Connector::advance(Connection& connection, Time now) {
         break;
       case Route::Action::disconnect:
         connection.disconnecting = true;
-        cm_.disconnect(*connection.id, now);
+        connection.id.disconnect();
         retire_if_unheld(*connection.trunk, now);
         break;
     }
@@ -265,7 +253,7 @@ void Connector::on_signal(Peer& peer, lane::Signal signal) {
   Connection* connection = is_finish ? peer.inbound : peer.outbound;
   if (connection == nullptr || connection->serial != signal.connection) return;
   if (is_finish) {
-    cm_.notify_data(*connection->id);
+    connection->id.notify_data();
     handle_events(Clock::now());
     connection->route.on_finish_received();
   } else if (signal.code == lane::Signal::Code::drained) {
@@ -323,7 +311,7 @@ void Connector::close_all() {
   closing_ = true;
   for (const auto& peer : roster_.all()) {
     // A request that nobody has answered carries nothing yet.
-    if (peer->outbound != nullptr && peer->outbound->id->state() == cm::State::request_sent) {
+    if (peer->outbound != nullptr && peer->outbound->requesting) {
       drop(*peer->outbound, Clock::now());
     }
   }

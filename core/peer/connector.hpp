@@ -3,9 +3,7 @@
 #include <list>
 #include <unordered_map>
 
-#include "core/cm/in_band_engine.hpp"
-#include "core/lane/hca.hpp"
-#include "core/peer/roster.hpp"
+#include "core/peer/lane_channel.hpp"
 #include "core/peer/route.hpp"
 #include "core/peer/stall_watch.hpp"
 
@@ -28,8 +26,9 @@ struct Connection {
   lane::ConnectedLink link;
   Trunk* trunk = nullptr;
   verbs::QueuePair target;  ///< Our share of an XRC receive QP.
-  cm::Connection* id = nullptr;
+  cm::Id id;
   std::uint32_t serial = 0;
+  bool requesting = false;  ///< Our request has no answer yet.
   bool disconnecting = false;
   Hook unsettled;
   std::uint64_t last_request = 0;  ///< As of the last housekeeping.
@@ -42,6 +41,9 @@ class Connector {
   Connector(lane::Hca& hca, Roster& roster, const lane::EndpointAddress& self,
             const Settings& settings, Statistics& statistics);
   ~Connector();
+
+  /// Starts to accept connections on the lanes that `self` offers.
+  Result<> listen(const lane::EndpointAddress& self);
 
   /// Connects in the background when there is room. Harmless if that is under way or impossible.
   void want(Peer& peer);
@@ -91,7 +93,9 @@ class Connector {
   // connector_handshake.cpp: one function for each CM event.
   bool try_connect(Peer& peer, Time now);
   void handle_events(Time now);
-  void on_request(const cm::InBandEvent& event, Time now);
+  void on_resolved(Connection& connection, Time now);
+  void on_request(cm::Id id, const Terms& asked, Time now);
+  static void refuse(cm::Id& request, Terms::Refusal refusal);
   Result<Terms> prepare_to_accept(Connection& connection, const Terms& asked, Time now);
   void on_response(Connection& connection, const Terms& terms, Time now);
   void on_established(Connection& connection);
@@ -109,7 +113,8 @@ class Connector {
   Roster& roster_;
   const Settings& settings_;
   Statistics& statistics_;
-  cm::InBandEngine cm_;
+  LaneChannel cm_;
+  std::vector<cm::Id> listeners_;
   std::list<Trunk> trunks_;
   std::unordered_map<std::uint64_t, Trunk*> trunk_by_domain_;
   std::list<Connection> connections_;
@@ -119,8 +124,5 @@ class Connector {
   Time next_stall_check_;
   bool closing_ = false;
 };
-
-/// The CM service that a lane's connections are made through.
-cm::Service service_of(Lane lane, bool listening);
 
 }  // namespace weft::peer

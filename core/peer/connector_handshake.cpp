@@ -13,10 +13,14 @@ ByteView bytes_of(const T& value) {
 }
 
 /// Weft only ever reads from a peer, so no connection lets a peer write.
-Result<> activate(verbs::QueuePair& queue_pair, const cm::Connection& id) {
-  verbs::QpParameters parameters = id.parameters();
-  parameters.access = IBV_ACCESS_REMOTE_READ;
-  return queue_pair.activate(parameters);
+Result<> activate(verbs::QueuePair& queue_pair, const cm::Id& id) {
+  for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
+    auto transition = id.qp_attributes(state);
+    if (!transition) return fail(transition);
+    transition->attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+    if (auto moved = queue_pair.apply(*transition); !moved) return moved;
+  }
+  return {};
 }
 
 }  // namespace
@@ -41,43 +45,49 @@ bool Connector::try_connect(Peer& peer, Time now) {
       create(peer, lane == Lane::rc ? Route::Directions::both : Route::Directions::outbound, now);
   join(connection, **trunk);
   connection.serial = ++last_serial_;
-  const Terms terms{connection.serial, connection.link.label, (*trunk)->target};
-  const auto id = cm_.connect({.key = peer.address.endpoint,
-                               .gid = {peer.address.gid},
-                               .lid = peer.address.lid,
-                               .mtu = static_cast<ibv_mtu>(peer.address.mtu_log2 - 7)},
-                              service_of(lane, false),
-                              {.private_data = bytes_of(terms),
-                               .qp_number = (*trunk)->queue->queue_pair.number(),
-                               .uses_shared_receive_queue = true},
-                              now);
-  if (!id) {
+  connection.requesting = true;
+  const Result<> resolving = verbs::move_into(connection.id, cm_.resolve(peer, lane, &connection));
+  if (resolving) {
+    handle_events(now);
+  } else {
     drop(connection, now);
-    postpone(peer, {Status::again, id.error().message}, now);
-    return true;
+    postpone(peer, resolving.error(), now);
   }
-  connection.id = *id;
-  connection.id->context = &connection;
   return true;
 }
 
+void Connector::on_resolved(Connection& connection, Time now) {
+  Peer& peer = connection.peer;
+  const Trunk& trunk = *connection.trunk;
+  const Terms terms{connection.serial, connection.link.label, trunk.target};
+  const Result<> sent = connection.id.connect({.private_data = bytes_of(terms),
+                                               .qp_number = trunk.queue->queue_pair.number(),
+                                               .uses_shared_receive_queue = true});
+  if (sent) return;
+  drop(connection, now);
+  postpone(peer, {Status::again, sent.error().message}, now);
+}
+
 void Connector::on_management(Peer& peer, ByteView message, Time now) {
-  if (!cm_.receive(peer.address.endpoint, message, now)) ++statistics_.dropped_malformed;
+  if (!cm_.receive(peer, message, now)) ++statistics_.dropped_malformed;
   handle_events(now);
 }
 
 void Connector::handle_events(Time now) {
-  while (const auto event = cm_.pop_event()) {
-    if (event->kind == cm::EventKind::connect_request) {
-      on_request(*event, now);
-      continue;
-    }
-    auto& connection = *static_cast<Connection*>(event->id->context);
-    Peer& peer = connection.peer;
+  while (auto event = cm_.poll()) {
     Terms terms;
     ByteView data = event->private_data;
     take(data, terms);
+    if (event->kind == cm::EventKind::connect_request) {
+      on_request(std::move(event->request), terms, now);
+      continue;
+    }
+    auto& connection = *static_cast<Connection*>(event->context);
+    Peer& peer = connection.peer;
     switch (event->kind) {
+      case cm::EventKind::address_resolved:
+        on_resolved(connection, now);
+        break;
       case cm::EventKind::connect_response:
         on_response(connection, terms, now);
         break;
@@ -105,49 +115,45 @@ void Connector::handle_events(Time now) {
   }
 }
 
-void Connector::on_request(const cm::InBandEvent& event, Time now) {
-  cm::Connection& id = *event.id;
-  Peer& peer = *roster_.find(id.peer());
+void Connector::on_request(cm::Id id, const Terms& asked, Time now) {
+  Peer& peer = cm_.requester(id);
   const Lane lane = id.type() == verbs::QpType::rc ? Lane::rc : Lane::xrc;
-  const auto refuse = [&](Terms::Refusal refusal) {
-    cm_.reject(id, bytes_of(Terms{.refusal = refusal}), now);
-    cm_.release(id, now);
-  };
   if (closing_ || peer.inbound != nullptr || peer.connection_lane != lane) {
-    return refuse(Terms::Refusal::later);
+    return refuse(id, Terms::Refusal::later);
   }
-  if (now < peer.rests_until) return refuse(Terms::Refusal::lossy);
+  if (now < peer.rests_until) return refuse(id, Terms::Refusal::lossy);
 
   Connection& connection =
       create(peer, lane == Lane::rc ? Route::Directions::both : Route::Directions::inbound, now);
-  connection.id = &id;
-  id.context = &connection;
-  const auto terms = prepare_to_accept(connection, load<Terms>(event.private_data.data()), now);
+  connection.id = std::move(id);
+  connection.id.set_context(&connection);
+  const auto terms = prepare_to_accept(connection, asked, now);
   if (!terms) {
-    connection.id = nullptr;
-    drop(connection, now);
-    return refuse(terms.error().status == Status::again ? Terms::Refusal::later
-                                                        : Terms::Refusal::full);
+    const bool may_pass = terms.error().status == Status::again;
+    refuse(connection.id, may_pass ? Terms::Refusal::later : Terms::Refusal::full);
+    return drop(connection, now);
   }
   const verbs::QueuePair& own =
       lane == Lane::rc ? connection.link.queue->queue_pair : connection.target;
-  cm_.accept(id,
-             {.private_data = bytes_of(*terms),
-              .qp_number = own.number(),
-              .uses_shared_receive_queue = true},
-             now);
+  connection.id.accept({.private_data = bytes_of(*terms),
+                        .qp_number = own.number(),
+                        .uses_shared_receive_queue = true});
+}
+
+void Connector::refuse(cm::Id& request, Terms::Refusal refusal) {
+  request.reject(bytes_of(Terms{.refusal = refusal}));
 }
 
 Result<Connector::Terms> Connector::prepare_to_accept(Connection& connection, const Terms& asked,
                                                       Time now) {
   connection.serial = asked.serial;
   Terms terms{.serial = asked.serial, .label = connection.link.label};
-  if (connection.id->type() == verbs::QpType::rc) {
+  if (connection.id.type() == verbs::QpType::rc) {
     const auto trunk = create_trunk(Lane::rc, now);
     if (!trunk) return fail(trunk);
     join(connection, **trunk);
     lane_.aim(connection.link, asked.label, 0);
-    const Result<> activated = activate((*trunk)->queue->queue_pair, *connection.id);
+    const Result<> activated = activate((*trunk)->queue->queue_pair, connection.id);
     if (!activated) return fail(activated);
     return terms;
   }
@@ -155,7 +161,7 @@ Result<Connector::Terms> Connector::prepare_to_accept(Connection& connection, co
   const bool shares = asked.target != verbs::QpNumber{};
   Result<> opened = verbs::move_into(
       connection.target, lane_.open_target(shares ? std::optional(asked.target) : std::nullopt));
-  if (opened && !shares) opened = activate(connection.target, *connection.id);
+  if (opened && !shares) opened = activate(connection.target, connection.id);
   if (!opened) return fail(opened);
   terms.target = connection.target.number();
   terms.xrc_queue = lane_.xrc_queue_number();
@@ -165,15 +171,16 @@ Result<Connector::Terms> Connector::prepare_to_accept(Connection& connection, co
 void Connector::on_response(Connection& connection, const Terms& terms, Time now) {
   Peer& peer = connection.peer;
   Trunk& trunk = *connection.trunk;
+  connection.requesting = false;
   if (trunk.target == verbs::QpNumber{}) {
-    if (const auto activated = activate(trunk.queue->queue_pair, *connection.id); !activated) {
+    if (const auto activated = activate(trunk.queue->queue_pair, connection.id); !activated) {
       drop(connection, now);
       return postpone(peer, activated.error(), now);
     }
     trunk.target = terms.target;
   }
   lane_.aim(connection.link, terms.label, terms.xrc_queue);
-  cm_.establish(*connection.id);
+  connection.id.establish();
   on_established(connection);
 }
 

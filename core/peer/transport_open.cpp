@@ -69,7 +69,7 @@ Result<> Transport::open_hca() {
   finished_reads_ = &connected_->events().finished_reads;
   connector_ = std::make_unique<Connector>(*hca_, roster_, address_, settings_, statistics_);
   statistics_.port = hca_->port().name();
-  return {};
+  return connector_->listen(address_);
 }
 
 Result<> Transport::open_shm() {

@@ -48,6 +48,9 @@ struct IdOptions {
   /// UD on the in-band engine only. A connecting id ends up with its listener's.
   std::optional<QKey> qkey = {};
   void* context = nullptr;  ///< Comes back in the id's events. A listener passes it on.
+  /// RC on the in-band engine only, for peers that both listen on one port and may both connect.
+  /// Set on all their ids, it leaves one connection: see EventKind::crossed.
+  bool exclusive = false;
 };
 
 /// Whatever is left null is supplied, and freed when nothing uses it any more.
@@ -212,6 +215,7 @@ class WEFT_API Channel {
   ChannelCounters counters() const;
 
  private:
+  friend class ChannelState;
   explicit Channel(std::shared_ptr<ChannelState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<ChannelState> state_;

@@ -9,7 +9,7 @@
 #include "weft/export.hpp"
 #include "weft/verbs_types.hpp"
 
-/// The words that both engines of the connection manager, and Weft's own lanes, share.
+/// The words that both engines of the connection manager share.
 namespace weft::cm {
 
 using verbs::QKey;
@@ -25,7 +25,7 @@ enum class EventKind : std::uint8_t {
   rejected,
   unreachable,    ///< The peer never answered.
   connect_error,  ///< This side could not complete the connection.
-  crossed,        ///< The peer's own request won; its connect_request comes next. Lanes only.
+  crossed,        ///< Exclusive ids only: the peer's request won. Its connect_request is next.
   disconnected,
   timewait_exit,  ///< No packet of the old connection is left, so its QP may be used again.
   multicast_joined,

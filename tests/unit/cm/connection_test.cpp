@@ -48,6 +48,73 @@ TEST_P(Connections, AnImpossiblePairingOfSpaceAndTypeIsRefusedByName) {
                     Status::invalid_argument, "cannot listen"));
 }
 
+/// A peer that both listens and connects.
+struct Equal {
+  static constexpr IdOptions options{.exclusive = true};
+
+  explicit Equal(Channel& own) : channel(own) {
+    value_of(listener.bind({.port = 7}));
+    value_of(listener.listen());
+  }
+
+  void step() {
+    auto event = channel.wait(1ms);
+    if (!event) return;
+    if (event->kind == EventKind::connect_request) {
+      incoming = std::move(event->request);
+      value_of(incoming.create_qp());
+      value_of(incoming.accept());
+    } else if (event->kind == EventKind::established) {
+      ++established;
+    } else {
+      EXPECT_EQ(event->kind, EventKind::crossed);
+      EXPECT_EQ(event->error.status, Status::in_use);
+      outgoing = {};
+    }
+  }
+
+  void aim_at(const Equal& other) {
+    outgoing = value_of(channel.create_id(options));
+    value_of(outgoing.resolve(other.listener.local_address()));
+    value_of(channel.expect(EventKind::address_resolved));
+    value_of(outgoing.create_qp());
+  }
+
+  Channel& channel;
+  Id listener = value_of(channel.create_id(options));
+  Id outgoing;
+  Id incoming;
+  int established = 0;
+};
+
+TEST_P(Connections, ExclusiveIdsThatConnectToEachOtherEndWithOneConnection) {
+  EXPECT_TRUE(fails(client.create_id({.space = PortSpace::udp, .exclusive = true}),
+                    Status::unsupported, "only an RC id on the in-band engine"));
+  if (!is_in_band()) {
+    EXPECT_TRUE(fails(client.create_id(Equal::options), Status::unsupported, "in-band"));
+    return;
+  }
+  Equal a(server);
+  Equal b(client);
+  a.aim_at(b);
+  b.aim_at(a);
+  value_of(a.outgoing.connect());
+  // The first request may have arrived already.
+  if (const auto second = b.outgoing.connect(); !second) {
+    EXPECT_EQ(second.error().status, Status::in_use);
+  }
+  for (int turn = 0; turn != 30'000 && a.established + b.established < 2; ++turn) {
+    a.step();
+    b.step();
+  }
+  EXPECT_EQ(a.established, 1);
+  EXPECT_EQ(b.established, 1);
+  EXPECT_NE(static_cast<bool>(a.incoming), static_cast<bool>(b.incoming));
+  Equal& accepter = a.incoming ? a : b;
+  accepter.aim_at(a.incoming ? b : a);
+  EXPECT_TRUE(fails(accepter.outgoing.connect(), Status::in_use, "exists or is being made"));
+}
+
 TEST_P(Connections, PrivateDataOfTheLongestSizeAndContextsArriveAndOneByteMoreIsRefused) {
   int marker = 0;
   listen({.context = &marker});

@@ -1,4 +1,4 @@
-#include "core/cm/in_band_carrier.hpp"
+#include "core/cm/datagram_carrier.hpp"
 
 #include <endian.h>
 
@@ -28,17 +28,16 @@ static_assert(sizeof(Trailer) == 40);
 
 }  // namespace
 
-InBandCarrier::InBandCarrier(const verbs::Port& port, Duration patience)
-    : address_{.host = port.gid, .lid = port.lid, .cookie = random_id()},
-      engine_({.self = address_.cookie,
+DatagramCarrier::DatagramCarrier(const verbs::Port& port, Duration patience)
+    : Carrier({.self = random_id(),
                .port = port,
                .send = [this](PeerKey peer, const Mad& mad) { send(peer, mad); },
                .patience = patience,
                .first_retry = first_carrier_retry}) {}
 
-Result<std::unique_ptr<InBandCarrier>> InBandCarrier::open(const verbs::Port& port,
-                                                           Duration patience) {
-  std::unique_ptr<InBandCarrier> carrier(new InBandCarrier(port, patience));
+Result<std::unique_ptr<DatagramCarrier>> DatagramCarrier::open(const verbs::Port& port,
+                                                               Duration patience) {
+  std::unique_ptr<DatagramCarrier> carrier(new DatagramCarrier(port, patience));
   const auto opened = verbs::move_into(
       carrier->datagrams_,
       verbs::DatagramPort::open(
@@ -49,27 +48,31 @@ Result<std::unique_ptr<InBandCarrier>> InBandCarrier::open(const verbs::Port& po
   return carrier;
 }
 
-Result<> InBandCarrier::reach(const Address& address) {
+Result<Remote> DatagramCarrier::reach(const Address& address) {
+  const Remote remote{address.cookie, address.host, address.lid};
   Peer& peer = peers_[address.cookie];
   if (peer.handle.get() != nullptr) {
     // Sends may still use the handle, so it cannot be replaced.
-    if (peer.address.host == address.host && peer.address.qp_number == address.qp_number) return {};
+    if (peer.address.host == address.host && peer.address.qp_number == address.qp_number)
+      return remote;
     return fail(Status::invalid_argument, "{} has the cookie of another channel, {}",
                 to_string(address), to_string(peer.address));
   }
   peer.address = address;
-  return verbs::move_into(
+  const auto made = verbs::move_into(
       peer.handle,
       verbs::AddressHandle::create(*port().device, port().path_to(address.host, address.lid)));
+  if (!made) return fail(made);
+  return remote;
 }
 
-void InBandCarrier::send(PeerKey peer, const Mad& mad) {
+void DatagramCarrier::send(PeerKey peer, const Mad& mad) {
   if (unsent_.empty() && try_send(peer, mad)) return;
   if (unsent_.size() < most_unsent) unsent_.emplace_back(peer, mad);
 }
 
 /// False if the send queue is full. Any other failure is a loss, which the engine repairs.
-bool InBandCarrier::try_send(PeerKey key, const Mad& mad) {
+bool DatagramCarrier::try_send(PeerKey key, const Mad& mad) {
   const Peer& peer = peers_.at(key);
   if (!reach(peer.address)) return true;
   const Trailer trailer{htobe32(trailer_version), 0, htobe64(key), htobe64(address_.cookie),
@@ -78,7 +81,7 @@ bool InBandCarrier::try_send(PeerKey key, const Mad& mad) {
                           std::as_bytes(std::span(&trailer, 1))) != Status::again;
 }
 
-bool InBandCarrier::take(const verbs::Datagram& datagram, Time now) {
+bool DatagramCarrier::take(const verbs::Datagram& datagram, Time now) {
   Trailer trailer;
   if (datagram.payload.size() != mad_size + sizeof trailer) return false;
   std::memcpy(&trailer, datagram.payload.data() + mad_size, sizeof trailer);
@@ -93,7 +96,7 @@ bool InBandCarrier::take(const verbs::Datagram& datagram, Time now) {
   return engine_.receive(key, datagram.payload.first(mad_size), now);
 }
 
-void InBandCarrier::progress(bool arm) {
+void DatagramCarrier::progress(bool arm) {
   if (arm) datagrams_->arm();
   const Time now = Clock::now();
   // Bounded, so that a flood cannot hold the channel's lock or the service thread.
@@ -109,13 +112,13 @@ void InBandCarrier::progress(bool arm) {
   forget_idle_peers(now);
 }
 
-void InBandCarrier::forget_idle_peers(Time now) {
+void DatagramCarrier::forget_idle_peers(Time now) {
   if (now < next_sweep_ || !unsent_.empty() || !datagrams_->is_idle()) return;
   next_sweep_ = now + std::chrono::seconds(1);
   std::erase_if(peers_, [this](const auto& peer) { return !engine_.knows(peer.first); });
 }
 
-Time InBandCarrier::next_deadline() const {
+Time DatagramCarrier::next_deadline() const {
   if (unsent_.empty() && !more_waiting_) return engine_.next_deadline();
   return std::min(engine_.next_deadline(), Clock::now() + std::chrono::milliseconds(1));
 }

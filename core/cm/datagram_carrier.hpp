@@ -4,28 +4,19 @@
 #include <map>
 #include <memory>
 
-#include "core/cm/in_band_engine.hpp"
+#include "core/cm/carrier.hpp"
 #include "core/verbs/datagram_port.hpp"
-#include "weft/cm_address.hpp"
 
 namespace weft::cm {
 
-/// Carries the MADs of a stand-alone channel over a UD QP of its own. The cookie in its address
-/// is also its peer key.
-class InBandCarrier {
+/// Carries the MADs of a stand-alone channel over a UD QP of its own.
+class DatagramCarrier final : public Carrier {
  public:
-  static Result<std::unique_ptr<InBandCarrier>> open(const verbs::Port& port, Duration patience);
+  static Result<std::unique_ptr<DatagramCarrier>> open(const verbs::Port& port, Duration patience);
 
-  InBandEngine& engine() { return engine_; }
-  const verbs::Port& port() const { return datagrams_->port(); }
-  /// With port 0.
-  const Address& address() const { return address_; }
+  Result<Remote> reach(const Address& peer) override;
+  Address address_of(PeerKey peer) const override { return peers_.at(peer).address; }
   std::uint64_t dropped() const { return dropped_; }
-
-  /// Makes sure that MADs can be sent to `peer`.
-  Result<> reach(const Address& peer);
-  /// Of a peer that the engine knows.
-  const Address& address_of(PeerKey peer) const { return peers_.at(peer).address; }
 
   /// Feeds the engine what has arrived and the time. With `arm`, the next arrival makes
   /// `descriptor` readable.
@@ -43,14 +34,12 @@ class InBandCarrier {
     verbs::AddressHandle handle;
   };
 
-  InBandCarrier(const verbs::Port& port, Duration patience);
+  DatagramCarrier(const verbs::Port& port, Duration patience);
   void send(PeerKey peer, const Mad& mad);
   bool try_send(PeerKey peer, const Mad& mad);
   bool take(const verbs::Datagram& datagram, Time now);
   void forget_idle_peers(Time now);
 
-  Address address_;
-  InBandEngine engine_;
   std::map<PeerKey, Peer> peers_;
   std::unique_ptr<verbs::DatagramPort> datagrams_;
   std::deque<std::pair<PeerKey, Mad>> unsent_;
