@@ -69,6 +69,8 @@ std::vector<Setting> make_settings_table() {
        "Application memory that stays registered between transfers; 0 turns the cache off"},
       {"SINGLE_COPY", switch_field(&Settings::single_copy),
        "Whether shm may copy long messages with process_vm_readv and process_vm_writev"},
+      {"SINGLE_COPY_COST", number_field(&Settings::single_copy_cost, 0, 1'000'000'000),
+       "Nanoseconds; shm prefers a single copy once writing to shared memory would take longer"},
 
       {"BCAST", choice_field(&Settings::bcast, {"auto", "multicast", "off"}),
        "Whether MPI_Bcast uses multicast where it pays, always, or never"},

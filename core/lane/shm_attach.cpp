@@ -22,8 +22,8 @@ bool worth_retrying(int error) {
 
 }  // namespace
 
-ShmLane::ShmLane(const EndpointAddress& self, bool single_copy, Statistics& statistics)
-    : self_(self), single_copy_(single_copy), statistics_(statistics) {
+ShmLane::ShmLane(const EndpointAddress& self, const Settings& settings, Statistics& statistics)
+    : self_(self), settings_(settings), statistics_(statistics) {
   for (std::uint16_t buffer = shm::pool_buffers; buffer-- > 0;) free_buffers_.push_back(buffer);
 }
 
@@ -31,9 +31,9 @@ ShmLane::~ShmLane() {
   if (segment_ != nullptr) segment_->closed.store(true);
 }
 
-Result<std::unique_ptr<ShmLane>> ShmLane::open(const EndpointAddress& self, bool single_copy,
-                                               Statistics& statistics) {
-  std::unique_ptr<ShmLane> lane(new ShmLane(self, single_copy, statistics));
+Result<std::unique_ptr<ShmLane>> ShmLane::open(const EndpointAddress& self,
+                                               const Settings& settings, Statistics& statistics) {
+  std::unique_ptr<ShmLane> lane(new ShmLane(self, settings, statistics));
   if (auto created = lane->create_segment(); !created) return fail(created);
   auto socket = shm::Socket::open(self.endpoint);
   if (!socket) return fail(socket);
@@ -59,6 +59,7 @@ ShmLink& ShmLane::link_to(const EndpointAddress& peer) {
   ShmLink& link = found->second;
   if (!is_new) return link;
   link.address = peer;
+  link.gauge = CopyGauge(std::chrono::nanoseconds(settings_.single_copy_cost));
   link.inbound_ring = std::find(by_ring_.begin(), by_ring_.end(), nullptr) - by_ring_.begin();
   if (link.inbound_ring == shm::max_rings) {
     link.state = ShmLink::State::ended;
@@ -93,6 +94,7 @@ void ShmLane::end(ShmLink& link) {
   for (shm::Cell& cell : segment_->ring(link.inbound_ring)) cell.stamp.store(0);
   segment_->controls[link.inbound_ring].consumed.store(0);
   segment_->controls[link.inbound_ring].watched.store(false);
+  segment_->controls[link.inbound_ring].can_copy.store(false);
   by_ring_[link.inbound_ring] = nullptr;
   link.segment = nullptr;
   link.mapping = {};
@@ -220,17 +222,17 @@ Result<> ShmLane::map_segment(ShmLink& link, const shm::Socket::Received& receiv
 }
 
 void ShmLane::probe_single_copy(ShmLink& link, std::uint64_t cookie_place) {
-  if (!single_copy_) return;
+  if (!settings_.single_copy) return;
   std::uint64_t cookie = 0;
   const bool copied = copy_from(link, &cookie, cookie_place, sizeof cookie);
   const int error = copied ? ESRCH : errno;
-  link.can_copy = copied && cookie == link.address.cookie;
+  link.set_can_copy(copied && cookie == link.address.cookie);
   if (link.can_copy || is_gone(link)) return;
   give_up_single_copy(link, error);
 }
 
 void ShmLane::give_up_single_copy(ShmLink& link, int error) {
-  link.can_copy = false;
+  link.set_can_copy(false);
   fall_back("single_copy",
             fmt::format("process_vm_readv is denied ({}), so large messages within a node are "
                         "copied twice. Allow it (kernel.yama.ptrace_scope=0; in containers, "

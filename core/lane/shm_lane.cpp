@@ -12,6 +12,7 @@ constexpr std::size_t max_polled_rings = 8;
 constexpr std::size_t records_per_turn = 32;
 /// So that a few stalled receivers cannot take the whole pool.
 constexpr std::uint32_t max_loans = shm::pool_buffers / 4;
+constexpr std::uint32_t frames_per_timing = 4;
 constexpr Duration grace_period = std::chrono::microseconds(500);
 constexpr Duration review_period = std::chrono::milliseconds(1);
 
@@ -70,6 +71,9 @@ Frame ShmLane::reserve(ShmLink& link, std::size_t wanted, std::size_t lead) {
   if (reserved_in_pool_) {
     if (link.writer.reserve(1) == nullptr) return {};
     reserved_offset_ = -lead % shm::cell_size / 8 * 8;
+    const bool is_timed =
+        wanted >= CopyGauge::least_limit && ++long_frames_ % frames_per_timing == 0;
+    reserved_at_ = is_timed ? Clock::now() : never;
     return {segment_->pool[free_buffers_.back()].data() + reserved_offset_,
             std::min(wanted, shm::pool_buffer_size - reserved_offset_)};
   }
@@ -87,6 +91,10 @@ void ShmLane::commit(ShmLink& link, std::size_t size) {
     free_buffers_.pop_back();
     link.writer.commit({frame_size, shm::place_in_pool(buffer, reserved_offset_)}, 1);
     link.loans.push({link.writer.position(), buffer});
+    ShmLink* last_reader = std::exchange(last_readers_[buffer], &link);
+    if (reserved_at_ != never && last_reader != nullptr && size >= CopyGauge::least_limit) {
+      last_reader->gauge.note(size, Clock::now() - reserved_at_);
+    }
   } else {
     link.writer.commit({frame_size, shm::Cell::in_place}, shm::cells_for(size));
   }

@@ -7,6 +7,7 @@
 
 #include "core/lane/shm_link.hpp"
 #include "core/lane/shm_socket.hpp"
+#include "weft/settings.hpp"
 #include "weft/statistics.hpp"
 
 namespace weft::lane {
@@ -22,8 +23,8 @@ class ShmLane {
   /// Longer frames are faster in the pool, where they can be aligned.
   static constexpr std::size_t best_in_place = 2304;
 
-  static Result<std::unique_ptr<ShmLane>> open(const EndpointAddress& self, bool single_copy,
-                                               Statistics& statistics);
+  static Result<std::unique_ptr<ShmLane>> open(const EndpointAddress& self,
+                                               const Settings& settings, Statistics& statistics);
   ~ShmLane();
 
   /// Starts attaching, unless the peer already has. An event tells how it ends.
@@ -90,7 +91,7 @@ class ShmLane {
   static constexpr const char* given_up =
       "it has given up on this process; look for its own error message";
 
-  ShmLane(const EndpointAddress& self, bool single_copy, Statistics& statistics);
+  ShmLane(const EndpointAddress& self, const Settings& settings, Statistics& statistics);
 
   void notify(ShmLink& link) {
     if (!link.writer.watched()) [[unlikely]]
@@ -126,6 +127,9 @@ class ShmLane {
   std::array<ShmLink*, Batch::capacity> unreleased_{};
   bool reserved_in_pool_ = false;
   std::size_t reserved_offset_ = 0;
+  Time reserved_at_ = never;  // Of a frame that is being timed.
+  std::uint32_t long_frames_ = 0;
+  std::array<ShmLink*, shm::pool_buffers> last_readers_{};
   std::vector<std::uint16_t> free_buffers_;
   std::vector<ShmLink*> by_ring_;  // Null where a ring is free.
   std::vector<ShmLink*> attaching_;
@@ -136,7 +140,7 @@ class ShmLane {
   std::uint32_t last_ticket_ = 0;
   std::uint32_t first_word_ = 0;
   EndpointAddress self_;
-  bool single_copy_;
+  const Settings& settings_;
   Statistics& statistics_;
   Descriptor memory_;
   Mapping mapping_;

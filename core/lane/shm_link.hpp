@@ -8,6 +8,7 @@
 #include "core/base/mapping.hpp"
 #include "core/base/ring.hpp"
 #include "core/lane/address.hpp"
+#include "core/lane/copy_gauge.hpp"
 #include "core/lane/shm_ring.hpp"
 
 namespace weft::lane {
@@ -42,9 +43,18 @@ struct ShmLink : Link {
   State state = State::requesting;
   bool polled = false;
   bool can_copy = false;  ///< process_vm_readv reaches the peer.
+  CopyGauge gauge;
   EndpointAddress address;
   Mapping mapping;
 
+  void set_can_copy(bool can) {
+    can_copy = can;
+    reader.tell_can_copy(can);
+  }
+  /// Whether the peer had better fetch a message of this size than be sent it.
+  bool prefers_single_copy(std::size_t size) {
+    return writer.reader_can_copy() && gauge.prefers_single_copy(size);
+  }
   bool is_abandoned() const {
     return segment != nullptr && segment->controls[outbound_ring].abandoned.load();
   }

@@ -55,6 +55,7 @@ struct RingControl {
   alignas(cell_size) std::atomic<bool> watched;
   /// The owner has given up on the sender, and may reuse the buffers that it offered.
   std::atomic<bool> abandoned;
+  std::atomic<bool> can_copy;  ///< The owner's process_vm_readv reaches the sender.
 };
 
 struct Segment {
@@ -117,6 +118,7 @@ class RingWriter {
   std::uint32_t position() const { return position_; }
   std::uint32_t consumed() const { return control_->consumed.load(std::memory_order_acquire); }
   bool watched() const { return control_->watched.load(std::memory_order_relaxed); }
+  bool reader_can_copy() const { return control_->can_copy.load(std::memory_order_relaxed); }
 
   /// Whether a frame of one cell may be written at next_frame without a reservation.
   bool has_free_cell() const { return room_ != 0; }
@@ -213,6 +215,7 @@ class RingReader {
 
   std::uint32_t position() const { return position_; }
   void watch(bool watched) { control_->watched.store(watched, std::memory_order_relaxed); }
+  void tell_can_copy(bool can) { control_->can_copy.store(can, std::memory_order_relaxed); }
 
  private:
   [[gnu::always_inline]] bool read_long(Cell& cell, Cell::Extent extent, ByteView& frame) {

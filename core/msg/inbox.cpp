@@ -48,6 +48,12 @@ void Inbox::on_opening(Correspondent& sender, const Packet& packet) {
   if (Posted* receive = matcher_for(is_tagged(envelope)).match(&sender, envelope.tag)) {
     return intake_.begin(begin_delivery(bind(*receive, message), sender), packet);
   }
+  if (packet.opening.offered() && packet.opening.eager()) {
+    Held::Owner held = create_held(message, message.length);
+    if (intake_.copy_now(sender, packet, held->payload())) {
+      return hold(std::move(held), is_tagged(envelope));
+    }
+  }
   if (packet.opening.offered()) {
     Held::Owner held = create_held(message, sizeof packet.exposure);
     held->offer = envelope.header.id;

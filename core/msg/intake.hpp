@@ -17,6 +17,9 @@ class Intake {
   void begin(Incoming& transfer, const Packet& packet);
   /// Fetches bytes that were offered earlier.
   void pull(Incoming& transfer, TransferId offer, std::uint64_t length, peer::Exposure exposure);
+  /// Takes offered bytes before it returns, so that no later message can overtake them. False,
+  /// with the offer still open, unless a single copy does it.
+  bool copy_now(Correspondent& peer, const Packet& offer, std::byte* into);
 
   // These return false if the packet makes no sense.
   bool on_reply(Correspondent& peer, const Packet& packet);

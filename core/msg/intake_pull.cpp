@@ -43,6 +43,17 @@ void Intake::pull(Incoming& transfer, TransferId offer, std::uint64_t length,
   pulling_.push_back(transfer);
 }
 
+bool Intake::copy_now(Correspondent& peer, const Packet& offer, std::byte* into) {
+  const std::uint64_t length = offer.opening.length;
+  if (offer.exposure.means != peer::Exposure::Means::process_memory || !peer.can_copy() ||
+      !lane::ShmLane::copy_from(*peer.shm, into, offer.exposure.address, length)) {
+    return false;
+  }
+  outbox_.send(peer, {.header = control_header(PacketKind::done, offer.opening.envelope.header.id),
+                      .length = length});
+  return true;
+}
+
 void Intake::offer_share(Incoming& transfer) {
   // Only messages: a region could be withdrawn while the other process copies.
   const Operation operation = transfer.completion.operation;

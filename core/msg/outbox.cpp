@@ -49,7 +49,10 @@ Status Outbox::send(Correspondent& peer, const Send& send) {
   if (has(send.flags, Flags::inject) && source.size() > max_inject_size) return Status::too_large;
   if (const Status admitted = admit(peer, send.flags); admitted != Status::ok) return admitted;
 
-  const bool offered = source.size() > (peer.is_full ? max_inject_size : eager_limit(peer));
+  // Whether a send waits for its receive follows from sizes alone, never from timing: a program
+  // that counts on buffering must not work on one day and hang on the next.
+  const bool eager = source.size() <= (peer.is_full ? max_inject_size : eager_limit(peer));
+  const bool offered = !eager || (source.contiguous() && prefers_single_copy(peer, source.size()));
   const bool wants_done = offered || has(send.flags, Flags::confirm);
   if (!wants_done && send_whole(peer, send, source, 0)) {
     completions_.finish_send(send.context, operation_of_send(send.flags), send.flags);
@@ -66,7 +69,10 @@ Status Outbox::send(Correspondent& peer, const Send& send) {
     return Status::ok;
   }
   transfer.opening.envelope = envelope_of(send.flags, send.tag, send.data);
-  if (offered) transfer.opening.envelope.header.flags |= PacketHeader::offered;
+  if (offered) {
+    transfer.opening.envelope.header.flags |=
+        PacketHeader::offered | (eager ? PacketHeader::eager : 0);
+  }
   set_source(transfer, source, send.flags);
   submit(transfer);
   return Status::ok;

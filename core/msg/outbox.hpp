@@ -55,7 +55,8 @@ class Outbox {
   void submit(Outgoing& transfer);
   /// Whether this many bytes of a read or write are offered rather than sent.
   bool offers_access(const Correspondent& peer, std::uint64_t length) const {
-    return length > std::max(eager_limit(peer), max_ordered_size);
+    return length > max_ordered_size &&
+           (length > eager_limit(peer) || prefers_single_copy(peer, length));
   }
 
   // These return false if the packet makes no sense.
@@ -86,6 +87,9 @@ class Outbox {
   }
   std::size_t eager_limit(const Correspondent& peer) const {
     return peer.path == peer::Path::shm ? shm_eager_limit_ : eager_limit_;
+  }
+  static bool prefers_single_copy(const Correspondent& peer, std::uint64_t length) {
+    return peer.path == peer::Path::shm && peer.shm->prefers_single_copy(length);
   }
   static void count(Correspondent& peer, std::size_t bytes) {
     ++peer.sent.messages;

@@ -12,7 +12,8 @@ bool purpose_fits(const Packet& packet) {
   if (opening.offered() && !wants_done) return false;
   switch (opening.purpose) {
     case Purpose::message:
-      return opening.range_count == 0 && (opening.offered() || opening.length <= max_eager_size);
+      return opening.range_count == 0 &&
+             ((opening.offered() && !opening.eager()) || opening.length <= max_eager_size);
     case Purpose::write:
       return wants_done && opening.length == packet.ranges.size();
     case Purpose::read:

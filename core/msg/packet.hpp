@@ -30,6 +30,7 @@ struct PacketHeader {
   static constexpr std::uint8_t tagged = static_cast<std::uint8_t>(Flags::tagged);
   static constexpr std::uint8_t has_data = static_cast<std::uint8_t>(Flags::has_data);
   static constexpr std::uint8_t offered = 1;  ///< The bytes wait at the sender.
+  static constexpr std::uint8_t eager = 8;    ///< Take them even if no receive is posted.
 
   PacketKind kind{};
   std::uint8_t flags = 0;
@@ -64,6 +65,7 @@ struct Opening {
   AtomicType type{};
 
   bool offered() const { return (envelope.header.flags & PacketHeader::offered) != 0; }
+  bool eager() const { return (envelope.header.flags & PacketHeader::eager) != 0; }
 };
 static_assert(sizeof(Opening) == 40 && sizeof(RemoteRange) == 24);
 

@@ -76,8 +76,7 @@ Result<> Transport::open_shm() {
   if (!settings_.lanes.shm) return {};
   EndpointAddress offering = address_;
   offering.flags |= EndpointAddress::bit(Lane::shm);
-  Result<> opened =
-      verbs::move_into(shm_, lane::ShmLane::open(offering, settings_.single_copy, statistics_));
+  Result<> opened = verbs::move_into(shm_, lane::ShmLane::open(offering, settings_, statistics_));
   if (opened) address_ = offering;
   return opened;
 }

@@ -60,6 +60,8 @@ struct Settings {
   std::size_t unexpected_limit = 64 << 20;   ///< Past this much unmatched data, senders wait too.
   std::size_t registration_cache = std::size_t{4} << 30;  ///< Bytes kept registered; 0 for none.
   bool single_copy = true;  ///< Whether `shm` may use process_vm_readv and process_vm_writev.
+  /// Nanoseconds. `shm` copies a message once if writing it to shared memory takes longer.
+  std::uint32_t single_copy_cost = 3500;
 
   BcastMode bcast = BcastMode::automatic;
   std::uint32_t bcast_min_nodes = 3;        ///< Between two nodes multicast saves nothing.

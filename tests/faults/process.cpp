@@ -19,6 +19,7 @@ Process::Process(Board& board, PeerId own_rank, PeerId job_size, std::string own
     settings.lanes[lane] = std::find(names.begin(), names.end(), to_string(lane)) != names.end();
   }
   settings.shm_eager_limit = settings.eager_limit;  // So that a large message is one on every lane.
+  settings.single_copy_cost = 1'000'000'000;        // And a small one never is.
   settings.node_id = fmt::format("node{}", node_of(rank));
   ::setenv("WEFT_SOFT_NODE", std::to_string(node_of(rank)).c_str(), 1);
 }

@@ -84,6 +84,7 @@ void plan_settings(std::uint64_t seed, Settings& settings) {
   settings.shm_eager_limit = dice.among<std::size_t>({256, 16 * kibibyte, 128 * kibibyte});
   settings.unexpected_limit = dice.among({4 * kibibyte, 64 * mebibyte});
   settings.single_copy = !dice.one_in(4);
+  settings.single_copy_cost = dice.among({0, 1'000'000'000});
 }
 
 }  // namespace weft::faults

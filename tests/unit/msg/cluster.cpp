@@ -23,6 +23,7 @@ Settings with_lanes(const std::string& lanes) {
   settings.lanes = {names("shm"), names("ud"), names("rc") && !names("xrc"), names("xrc")};
   // So that one size takes one way on every lane, and small tests reach the way of large messages.
   settings.shm_eager_limit = settings.eager_limit = 16 * 1024;
+  settings.single_copy_cost = 1'000'000'000;
   return settings;
 }
 

@@ -68,6 +68,44 @@ TEST_P(Messages, OfMixedSizesMatchInOrderWhetherOrNotTheyWereExpected) {
   }
 }
 
+Settings preferring_single_copy() {
+  Settings settings = with_lanes("shm");
+  settings.single_copy_cost = 0;
+  return settings;
+}
+
+// Every send ends before any receive is posted.
+void expect_buffering_in_order(Cluster& cluster) {
+  std::deque<Bytes> sent;
+  for (std::size_t i = 0; i != 20; ++i) {
+    cluster.send(0, 1, sent.emplace_back(pattern(i % 2 == 0 ? eager_size : 8, i)), 7);
+  }
+  for (const Bytes& message : sent) EXPECT_EQ(cluster.wait(0, &message).status, Status::ok);
+  for (const Bytes& message : sent) {
+    Bytes received(message.size());
+    cluster.receive(1, 0, received, 7);
+    EXPECT_EQ(cluster.wait(1, &received).status, Status::ok);
+    EXPECT_TRUE(received == message);
+  }
+}
+
+TEST(SingleCopy, OfAnEagerMessageDoesNotWaitForItsReceive) {
+  Cluster cluster(2, preferring_single_copy());
+  cluster.expect_delivery(0, 1, 8);
+  cluster.expect_delivery(0, 1, eager_size);
+  EXPECT_EQ(cluster[1].statistics().zero_copy_bytes, eager_size);
+  expect_buffering_in_order(cluster);
+  EXPECT_EQ(cluster[0].statistics().lane(Lane::shm).bytes, 11 * (eager_size + 8));
+}
+
+TEST(SingleCopy, IsNotAskedOfAReceiverThatCannotMakeIt) {
+  std::vector<Settings> settings(2, preferring_single_copy());
+  settings[1].single_copy = false;
+  Cluster cluster(settings);
+  cluster.expect_delivery(0, 1, 8);
+  expect_buffering_in_order(cluster);
+}
+
 TEST_P(Messages, ReachTheirOwnSender) {
   Cluster cluster(1, settings());
   for (const std::size_t size : {std::size_t{0}, eager_size, offered_size}) {
