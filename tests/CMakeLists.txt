@@ -38,6 +38,9 @@ function(weft_add_roce_test name)
   set_tests_properties(${name} PROPERTIES LABELS roce TIMEOUT 1000 PROCESSORS 2)
 endfunction()
 
+add_library(test_traffic STATIC traffic.cpp)
+target_link_libraries(test_traffic PUBLIC weft_core)
+
 foreach(layer base verbs registration topo cm lane peer msg bcast)
   add_subdirectory(unit/${layer})
 endforeach()

@@ -1,7 +1,7 @@
 add_library(fault_jobs STATIC job.cpp process.cpp talker.cpp)
 target_compile_options(fault_jobs PRIVATE -O1)
 target_compile_definitions(fault_jobs PRIVATE WEFT_COMMAND="${WEFT_COMMAND}")
-target_link_libraries(fault_jobs PUBLIC weft_core GTest::gtest)
+target_link_libraries(fault_jobs PUBLIC test_traffic GTest::gtest)
 
 add_executable(faults_test
   connecting_test.cpp hosts_test.cpp memory_test.cpp network_test.cpp peers_test.cpp

@@ -118,7 +118,7 @@ TEST(Connecting, ADeviceOutOfQueuePairsWithoutTheUdLaneGivesTheRemedy) {
 TEST(Connecting, PutOrGetMayBeTheFirstOperation) {
   run({}, [](Process& me) {
     for (const std::size_t size : {8UL, mebibyte}) {
-      Bytes window = pattern_of(size, 1);
+      Bytes window = pattern(size, 1);
       const RegionKey key = me.regions.expose({window.data(), size, true, true, 0, size}).value();
       me.join();
       if (me.rank == 0) {
@@ -131,7 +131,7 @@ TEST(Connecting, PutOrGetMayBeTheFirstOperation) {
       if (me.rank == 0) me.succeed(me.write(1, {0, size, key}, 2));
       me.barrier();
       ASSERT_TRUE(me.regions.withdraw(key));
-      EXPECT_TRUE(window == pattern_of(size, me.rank + 1));
+      EXPECT_TRUE(window == pattern(size, me.rank + 1));
     }
   });
 }

@@ -24,7 +24,7 @@ Memory map_pages(void* place, std::size_t size, int flags = MAP_PRIVATE | MAP_AN
 }
 
 bool holds_pattern(Memory memory, std::uint64_t seed) {
-  return std::ranges::equal(memory, pattern_of(memory.size(), seed));
+  return std::ranges::equal(memory, pattern(memory.size(), seed));
 }
 
 /// From rank 0's `memory` to rank 1's.

@@ -175,7 +175,7 @@ void send_foreign_packets(Process& me) {
   Intruder intruder(me);
   const auto view = [](const auto& header) { return std::as_bytes(std::span(&header, 1)); };
   for (std::size_t size = 1; size < 1024; size += 1 + size / 4) {
-    const Bytes noise = pattern_of(size, size);
+    const Bytes noise = pattern(size, size);
     const ByteView garbage = std::as_bytes(std::span(noise));
     const bool is_whole = size >= sizeof(lane::DatagramHeader);
     intruder.expect_drop(is_whole ? &Statistics::dropped_stranger : &Statistics::dropped_malformed,

@@ -165,7 +165,7 @@ TEST(Peers, AJobThatIsSuspendedAsAWholeGoesOn) {
 TEST(Peers, APeerStoppedPastTheTimeoutIsGivenUpAndGetsNoWrongDataWhenItWakes) {
   run({.ranks = 3}, [](Process& me) {
     join_star(me);
-    Bytes buffer = pattern_of(mebibyte, 1);
+    Bytes buffer = pattern(mebibyte, 1);
     Request* offer = me.rank == 0 ? &me.send_from(1, buffer, 1) : nullptr;
     if (me.rank == 0) me.succeed(me.send(1, 0, 0, Flags::tagged | Flags::confirm));
     me.barrier();

@@ -14,12 +14,7 @@ namespace weft::faults {
 
 Process::Process(Board& board, PeerId own_rank, PeerId job_size, std::string own_lanes)
     : rank(own_rank), size(job_size), lanes(std::move(own_lanes)), board_(board) {
-  const auto names = text::split(lanes, ",");
-  for (const Lane lane : all_lanes) {
-    settings.lanes[lane] = std::find(names.begin(), names.end(), to_string(lane)) != names.end();
-  }
-  settings.shm_eager_limit = settings.eager_limit;  // So that a large message is one on every lane.
-  settings.single_copy_cost = 1'000'000'000;        // And a small one never is.
+  test::choose_lanes(settings, lanes);
   settings.node_id = fmt::format("node{}", node_of(rank));
   ::setenv("WEFT_SOFT_NODE", std::to_string(node_of(rank)).c_str(), 1);
 }

@@ -89,7 +89,7 @@ std::vector<iovec> Player::scatter(Bytes& bytes) {
 Status Player::start_send(Pending& pending) {
   const Step& step = *pending.step;
   Request& request = pending.request;
-  request.bytes = pattern_of(step.size, step.seed);
+  request.bytes = pattern(step.size, step.seed);
   const Status status =
       me_.endpoint().send({pending.peer, scatter(request.bytes), step.tag, step.seed, &request,
                            step.flags | Flags::report | Flags::tagged | Flags::has_data});
@@ -101,7 +101,7 @@ Status Player::start_receive(Pending& pending) {
   const Step& step = *pending.step;
   Request& request = pending.request;
   request.bytes.resize(step.room);
-  pending.expected = pattern_of(std::min(step.size, step.room), step.seed);
+  pending.expected = pattern(std::min(step.size, step.room), step.seed);
   pending.expected->resize(step.room);
   if (step.room < step.size) pending.status = Status::truncated;
   const bool any_source = step.any_source && !may_fail(pending.peer);
@@ -115,7 +115,7 @@ Status Player::start_access(Pending& pending) {
   const std::size_t offset = step.slot * slot_size + step.offset;
   const std::span mirrored(&mirrors_[pending.peer].slots[offset], step.size);
   RemoteRange range{me_.rank * area_size + sizeof(std::uint64_t) + offset, step.size, soak_key};
-  request.bytes = pattern_of(step.size, step.seed);
+  request.bytes = pattern(step.size, step.seed);
   if (step.kind == Kind::forbidden) {
     range.address = region_.size() - step.size + 1;
     pending.status = Status::access_denied;

@@ -3,7 +3,6 @@
 #include <gtest/gtest.h>
 
 #include <array>
-#include <cstring>
 #include <stdexcept>
 #include <thread>
 
@@ -20,20 +19,6 @@ void require_started(Status status) {
 iovec whole(Bytes& bytes) { return {bytes.data(), bytes.size()}; }
 
 }  // namespace
-
-void fill_pattern(std::span<std::uint8_t> bytes, std::uint64_t seed) {
-  std::uint64_t word = (seed + 1) * 0x9e3779b97f4a7c15;
-  for (std::size_t at = 0; at < bytes.size(); at += sizeof word) {
-    word = (word ^ word >> 29) * 6364136223846793005 + 1;
-    std::memcpy(&bytes[at], &word, std::min(sizeof word, bytes.size() - at));
-  }
-}
-
-Bytes pattern_of(std::size_t size, std::uint64_t seed) {
-  Bytes bytes(size);
-  fill_pattern(bytes, seed);
-  return bytes;
-}
 
 void await(const std::function<bool()>& done) {
   const auto start = Steady::now();
@@ -96,7 +81,7 @@ void Talker::start_receive(Request& request, PeerId peer, iovec part) {
 }
 
 Request& Talker::send(PeerId peer, std::size_t size, std::uint64_t seed, Flags flags) {
-  Request& request = add(pattern_of(size, seed));
+  Request& request = add(pattern(size, seed));
   start_send(request, peer, whole(request.bytes), seed, flags);
   return request;
 }
@@ -121,7 +106,7 @@ Request& Talker::receive_into(PeerId peer, std::span<std::uint8_t> memory) {
 }
 
 Request& Talker::write(PeerId peer, RemoteRange range, std::uint64_t seed) {
-  Request& request = add(pattern_of(range.size, seed));
+  Request& request = add(pattern(range.size, seed));
   const iovec part = whole(request.bytes);
   require_started(endpoint().write({peer, {&part, 1}, {&range, 1}, 0, &request}));
   return request;
@@ -140,7 +125,7 @@ Completion Talker::finish(Request& request) {
   if (outcome.operation == Operation::receive && outcome.status == Status::ok &&
       !request.bytes.empty()) {
     EXPECT_EQ(outcome.length, request.bytes.size());
-    EXPECT_TRUE(request.bytes == pattern_of(request.bytes.size(), outcome.data))
+    EXPECT_TRUE(request.bytes == pattern(request.bytes.size(), outcome.data))
         << "wrong data in " << outcome.length << " bytes from " << outcome.peer;
   }
   requests_.remove_if([&](const Request& other) { return &other == &request; });

@@ -9,19 +9,18 @@
 #include <span>
 #include <vector>
 
+#include "tests/traffic.hpp"
 #include "weft/endpoint.hpp"
 
 namespace weft::faults {
 
 using namespace std::chrono_literals;
-using Bytes = std::vector<std::uint8_t>;
+using test::Bytes;
+using test::fill_pattern;
+using test::pattern;
 
 inline constexpr std::size_t kibibyte = 1024;
 inline constexpr std::size_t mebibyte = 1024 * kibibyte;
-
-/// Bytes that differ for each seed. A shorter pattern is the start of a longer one.
-void fill_pattern(std::span<std::uint8_t> bytes, std::uint64_t seed);
-Bytes pattern_of(std::size_t size, std::uint64_t seed);
 
 /// Repeats `done` with short naps. Throws if that takes absurdly long.
 void await(const std::function<bool()>& done);

@@ -4,7 +4,7 @@ weft_add_gtest(matcher_test SOURCES matcher_test.cpp LIBRARIES weft_core)
 
 add_library(test_cluster STATIC cluster.cpp)
 target_compile_options(test_cluster PRIVATE -O1)
-target_link_libraries(test_cluster PUBLIC weft_core GTest::gtest)
+target_link_libraries(test_cluster PUBLIC test_traffic GTest::gtest)
 
 weft_add_gtest(endpoint_test
   SOURCES connections_test.cpp express_test.cpp messages_test.cpp remote_access_test.cpp

@@ -7,23 +7,10 @@
 
 namespace weft::test {
 
-Bytes pattern(std::size_t size, std::uint64_t seed) {
-  Bytes bytes(size);
-  std::uint64_t state = seed * 0x9e3779b97f4a7c15 + 1;
-  for (std::uint8_t& byte : bytes) {
-    state = state * 6364136223846793005 + 1442695040888963407;
-    byte = state >> 56;
-  }
-  return bytes;
-}
-
 Settings with_lanes(const std::string& lanes) {
-  const auto names = [&](const char* lane) { return lanes.find(lane) != std::string::npos; };
   Settings settings;
-  settings.lanes = {names("shm"), names("ud"), names("rc") && !names("xrc"), names("xrc")};
-  // So that one size takes one way on every lane, and small tests reach the way of large messages.
-  settings.shm_eager_limit = settings.eager_limit = 16 * 1024;
-  settings.single_copy_cost = 1'000'000'000;
+  settings.eager_limit = 16 * 1024;  // So that small tests reach the way of large messages.
+  choose_lanes(settings, lanes);
   return settings;
 }
 

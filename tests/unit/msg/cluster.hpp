@@ -10,14 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "tests/traffic.hpp"
 #include "weft/endpoint.hpp"
 
 namespace weft::test {
-
-using Bytes = std::vector<std::uint8_t>;
-
-/// Bytes that differ for each seed and repeat nowhere.
-Bytes pattern(std::size_t size, std::uint64_t seed);
 
 /// Default settings with only the lanes named, as in "ud,rc".
 Settings with_lanes(const std::string& lanes);
