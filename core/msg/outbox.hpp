@@ -27,7 +27,10 @@ class Outbox {
     const std::size_t packet_size = sizeof(Envelope) + size;
     const bool reported = has(flags, Flags::report);
     if (!peer.backlog.is_linked()) [[likely]] {
-      return !(reported && note_send(peer)) && transport_.try_send(peer, packet_size, write);
+      if (!(reported && note_send(peer)) && transport_.try_send(peer, packet_size, write))
+        return true;
+      if (reported) --sends_in_a_row_;  // `send` will count it.
+      return false;
     }
     if (!reported || peer.queued.size() >= bundle_size || !peer.outgoing.empty() ||
         peer.path == peer::Path::none || !peer.queued.has_capacity(packet_size)) {
