@@ -13,6 +13,13 @@ add_test(NAME ofi_test_on_the_software_hca COMMAND ${WEFT_COMMAND} soft $<TARGET
 set_tests_properties(ofi_test_on_the_software_hca PROPERTIES
   LABELS softhca TIMEOUT 300 ENVIRONMENT "FI_WEFT_LANES=ud,rc;OFI_TEST_HAS_PORT=1")
 
+# With BCAST=multicast, the join fails unless multicast works.
+add_test(NAME ofi_broadcast_across_nodes
+         COMMAND ${WEFT_COMMAND} soft --nodes 3 --loss 0.1 $<TARGET_FILE:ofi_test>
+                 --gtest_filter=AcrossNodes.*)
+set_tests_properties(ofi_broadcast_across_nodes PROPERTIES
+  LABELS softhca TIMEOUT 300 ENVIRONMENT "FI_WEFT_BCAST=multicast;OFI_TEST_HAS_NODES=1")
+
 add_test(NAME ofi_stock_tools
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stock_tools.sh ${WEFT_COMMAND} ${provider_folder})
 set_tests_properties(ofi_stock_tools PROPERTIES LABELS softhca TIMEOUT 300)

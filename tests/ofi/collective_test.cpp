@@ -1,5 +1,11 @@
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <array>
+#include <atomic>
 #include <barrier>
+#include <cstdlib>
 #include <deque>
 #include <thread>
 
@@ -92,6 +98,53 @@ TEST(Collectives, ASetBuiltFromOthersCanBeJoinedTwiceButOnlyByItsMembers) {
     check_broadcast(party, self, groups[1], 0, 64);
     check_broadcast(party, self, groups[0], 2, 64);
   });
+}
+
+constexpr fi_addr_t node_count = 3;
+
+/// Shared by the processes of one test.
+struct Noticeboard {
+  void wait_for_all(unsigned round) {
+    ++arrivals;
+    until([&] { return arrivals >= round * node_count; });
+  }
+
+  std::array<std::array<char, FI_NAME_MAX>, node_count> names;
+  std::atomic<unsigned> arrivals;
+};
+
+void broadcast_as_node(fi_addr_t self, Noticeboard& board) {
+  for (const char* name : {"WEFT_SOFT_NODE", "FI_WEFT_NODE_ID"}) {
+    setenv(name, std::to_string(self).c_str(), 1);
+  }
+  Party party(collective_party);
+  party.name().copy(board.names.at(self).data(), FI_NAME_MAX);
+  board.wait_for_all(1);
+  for (const auto& name : board.names) party.insert({name.begin(), name.end()});
+  const fi_addr_t group = join_set(party, open_set(party, {.flags = FI_UNIVERSE}));
+  for (fi_addr_t root = 0; root != node_count; ++root) {
+    for (const std::size_t size : {4, 100'000}) check_broadcast(party, self, group, root, size);
+  }
+  board.wait_for_all(2);
+}
+
+// Runs alone, since a process's node is settled when it first uses the provider.
+TEST(AcrossNodes, EveryRootReachesEveryMember) {
+  if (std::getenv("OFI_TEST_HAS_NODES") == nullptr) GTEST_SKIP() << "needs three software nodes";
+  void* memory =
+      mmap(nullptr, sizeof(Noticeboard), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  ASSERT_NE(memory, MAP_FAILED);
+  auto* board = new (memory) Noticeboard{};
+  for (fi_addr_t self = 0; self != node_count; ++self) {
+    if (fork() != 0) continue;
+    EXPECT_NO_THROW(broadcast_as_node(self, *board));
+    std::exit(HasFailure() ? 1 : 0);
+  }
+  for (fi_addr_t child = 0; child != node_count; ++child) {
+    int status = -1;
+    wait(&status);
+    EXPECT_EQ(status, 0);
+  }
 }
 
 }  // namespace
