@@ -117,6 +117,7 @@ class ConnectedLane {
   /// False if the event leaves the lane unusable.
   bool on_async_event(const verbs::AsyncEvent& event);
   bool broken() const;
+  void report_broken(SendQueue& queue, std::string reason);
   Events& events() { return events_; }
 
  private:
@@ -147,7 +148,6 @@ class ConnectedLane {
   void on_send_completion(const ibv_wc& completion);
   void on_unusual_receive(const ibv_wc& completion, const std::byte* data);
   void on_refusal(SendQueue& queue, int error);
-  void report_broken(SendQueue& queue, std::string reason);
   Result<> prepare_to_receive(Lane lane);
   Result<> prepare_to_send();
   void grow(SharedQueue& shared);

@@ -7,6 +7,8 @@ namespace {
 
 constexpr Duration first_rest = std::chrono::seconds(30);
 constexpr unsigned most_doublings = 5;
+/// Twice what the HCA's own retries take, whose verdict says more.
+constexpr Duration least_patience = std::chrono::seconds(15);
 
 }  // namespace
 
@@ -24,21 +26,28 @@ bool Connector::has_unconfirmed_work() const {
 
 void Connector::watch_for_stalls(Time now) {
   next_stall_check_ = now + StallWatch::period;
+  const Duration patience = std::max<Duration>(settings_.peer_timeout, least_patience);
   for (Trunk& trunk : trunks_) {
     if (!is_watched(trunk)) continue;
-    const lane::SendQueue& queue = *trunk.queue;
+    lane::SendQueue& queue = *trunk.queue;
     Connection& connection = *trunk.connections.front();
     const StallWatch::Action action =
         trunk.watch.check({.posted = queue.posted(),
                            .completed = queue.completed,
                            .awaits_completion = queue.signalled != queue.completed,
                            .has_long_read = queue.has_long_read()},
-                          now);
+                          now, patience);
     // After its finish, the peer may take a connection away at any moment.
     if (action == StallWatch::Action::probe && connection.route.may_read()) {
       lane_.probe(connection.link);
+      trunk.watch.on_probe(queue.posted());
     } else if (action == StallWatch::Action::leave) {
       rest(connection, now);
+    } else if (action == StallWatch::Action::give_up) {
+      lane_.report_broken(queue,
+                          "the connection to it has stood still for FI_WEFT_PEER_TIMEOUT. Unless "
+                          "the peer is stopped, look for a link that went down; with "
+                          "FI_WEFT_LANES=shm,ud a job outlasts that");
     }
   }
 }

@@ -14,12 +14,15 @@ namespace weft::peer {
 /// burst only at its time-out, which is a second. So when a queue falls quiet with work
 /// unconfirmed, a probe supplies the later packet. If the queue stands still for a time-out even
 /// so, loss is heavy, and the ud lane's selective repeats will do better.
+///
+/// An HCA that gets no answer reports an error, but Soft-RoCE can lose that report when its
+/// interface goes down. The peer would still answer on ud, so nothing else would end the wait.
 class StallWatch {
  public:
   static constexpr Duration period = std::chrono::milliseconds(4);
   static constexpr Duration stall = std::chrono::milliseconds(800);
 
-  enum class Action : std::uint8_t { none, probe, leave };
+  enum class Action : std::uint8_t { none, probe, leave, give_up };
   struct Facts {
     std::uint32_t posted = 0;
     std::uint32_t completed = 0;
@@ -28,25 +31,32 @@ class StallWatch {
   };
 
   /// Call about once a period. A probe is one signalled request.
-  Action check(Facts facts, Time now) {
+  Action check(Facts facts, Time now, Duration patience) {
     // Time in which this process did not run says nothing about the network.
     const Duration elapsed = std::min<Duration>(now - std::exchange(checked_, now), 16 * period);
     const bool is_sending = std::exchange(posted_, facts.posted) != facts.posted;
     const bool has_moved = std::exchange(completed_, facts.completed) != facts.completed;
-    if (facts.posted == facts.completed || has_moved || facts.has_long_read ||
+    if (is_sending) last_work_ = facts.posted;
+    const bool is_confirmed = static_cast<std::int32_t>(facts.completed - last_work_) >= 0;
+    if (is_confirmed || has_moved || facts.has_long_read ||
         (is_sending && !facts.awaits_completion)) {
       const bool had_stalled = std::exchange(waited_, {}) >= stall;
       next_probe_ = {};
       return had_stalled ? Action::leave : Action::none;
     }
-    waited_ += elapsed;
+    if (facts.awaits_completion || waited_ < stall) waited_ += elapsed;
+    if (waited_ >= patience) return Action::give_up;
     if (waited_ < next_probe_ || waited_ >= stall) return Action::none;
     next_probe_ = 2 * waited_;
     return Action::probe;
   }
+  /// Call after a probe. It is no work to be confirmed: with slow acknowledgements, each probe
+  /// would otherwise draw the next for ever.
+  void on_probe(std::uint32_t posted) { posted_ = posted; }
 
  private:
   std::uint32_t posted_ = 0;
+  std::uint32_t last_work_ = 0;
   std::uint32_t completed_ = 0;
   Time checked_;
   Duration waited_{};

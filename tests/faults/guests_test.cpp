@@ -42,6 +42,7 @@ class Guests : public testing::Test {
       me.addresses().insert(swap(me.endpoint().address())).value();
       me.warm_up(0);
     }
+    rc.poll_for(500ms);  // Until the last packets are acknowledged.
   }
 
   /// Also a barrier, which needs no network.
@@ -63,7 +64,6 @@ class Guests : public testing::Test {
 
 TEST_F(Guests, ALinkThatIsDownForThreeSecondsDeliversOnceAndInOrder) {
   // Soft-RoCE breaks a connection that sends on a disabled interface, so that side only receives.
-  rc.poll_for(500ms);
   ud.stream(0, 28, [&] {
     swap({});
     if (is_first) set_link(false);

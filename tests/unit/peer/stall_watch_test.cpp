@@ -9,14 +9,16 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr Duration patience = 60s;
+
 class Stalls : public testing::Test {
  protected:
-  Stalls() { watch_.check(facts_, now_); }
+  Stalls() { watch_.check(facts_, now_, patience); }
 
   StallWatch::Action step(Duration time = StallWatch::period) {
-    const StallWatch::Action action = watch_.check(facts_, now_ += time);
+    const StallWatch::Action action = watch_.check(facts_, now_ += time, patience);
     if (action == StallWatch::Action::probe) {
-      ++facts_.posted;
+      watch_.on_probe(++facts_.posted);
       facts_.awaits_completion = true;
     }
     return action;
@@ -55,11 +57,34 @@ TEST_F(Stalls, AQuietTailIsProbedOnceAndThenLeftAlone) {
   EXPECT_TRUE(stand_still(5s).empty());
 }
 
+TEST_F(Stalls, SlowAcknowledgementsOfProbesDrawNoMoreProbes) {
+  facts_.posted = 1;
+  ASSERT_EQ(stand_still(30ms).size(), 3U);
+  facts_.completed = 2;
+  EXPECT_TRUE(stand_still(5s).empty());
+  EXPECT_EQ(complete(), StallWatch::Action::none);
+}
+
 TEST_F(Stalls, ProbesThinOutAndTheConnectionIsLeftOnceItMovesAgain) {
   facts_ = {.posted = 1, .awaits_completion = true};
   EXPECT_EQ(stand_still(5s), (std::vector{4, 8, 16, 32, 64, 128, 256, 512}));
   EXPECT_EQ(complete(), StallWatch::Action::leave);
   EXPECT_EQ(step(), StallWatch::Action::none);
+}
+
+TEST_F(Stalls, AQueueThatNeitherMovesNorFailsIsGivenUp) {
+  facts_ = {.posted = 1, .awaits_completion = true};
+  stand_still(patience - 2 * StallWatch::period);
+  EXPECT_EQ(step(), StallWatch::Action::none);
+  EXPECT_EQ(step(), StallWatch::Action::give_up);
+}
+
+TEST_F(Stalls, ButNotOneWhoseProbesFoundNoRoom) {
+  facts_.posted = 1;
+  for (int check = 0; check < 2 * patience / StallWatch::period; ++check) {
+    ASSERT_NE(watch_.check(facts_, now_ += StallWatch::period, patience),
+              StallWatch::Action::give_up);
+  }
 }
 
 TEST_F(Stalls, ALongReadIsNoStall) {
