@@ -50,6 +50,8 @@ section_roce() {
   [[ $in_guest ]] || { enter_guests && return; }
   echo "title Soft-RoCE guest, Open MPI 4"
   targets 1.0 1.0 1.0
+  # The guests' runner turns this on; Open MPI's default is off when each rank has a processor.
+  local -x OMPI_MCA_mpi_yield_when_idle=0
   place=guest compare 'weft-hca ucx-rc rxm' "${headline[@]}"
 } >>"$figures"
 
