@@ -55,7 +55,7 @@ void ShmLane::reclaim(ShmLink& link) {
 }
 
 bool ShmLane::can_lend(ShmLink& link) {
-  if (link.loans.size() >= max_loans) reclaim(link);
+  reclaim(link);
   if (link.loans.size() >= max_loans) return false;
   if (free_buffers_.empty()) {
     for (ShmLink* other : by_ring_) {
