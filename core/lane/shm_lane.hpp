@@ -20,8 +20,8 @@ namespace weft::lane {
 /// after it stops being watched, and all rings are looked at during housekeeping.
 class ShmLane {
  public:
-  /// Longer frames are faster in the pool, where they can be aligned.
-  static constexpr std::size_t best_in_place = 2304;
+  /// Longer frames are faster in the pool, where they are aligned and reuse the same few lines.
+  static constexpr std::size_t best_in_place = 400;
 
   static Result<std::unique_ptr<ShmLane>> open(const EndpointAddress& self,
                                                const Settings& settings, Statistics& statistics);
