@@ -220,9 +220,8 @@ std::optional<Event> ChannelState::poll() {
 
 ChannelCounters ChannelState::counters() {
   const std::lock_guard lock(mutex_);
-  if (!in_band_) return {};
-  return {in_band_->carrier->engine().counters().retransmissions,
-          datagrams_ != nullptr ? datagrams_->dropped() : 0};
+  if (datagrams_ == nullptr) return {};
+  return {datagrams_->engine().counters().retransmissions, datagrams_->dropped()};
 }
 
 }  // namespace weft::cm

@@ -10,6 +10,10 @@ namespace {
 
 constexpr std::uint64_t least_shared_copy = 16 * 1024;
 
+bool allows_single_copy(const Correspondent& peer, const peer::Exposure& exposure) {
+  return exposure.means == peer::Exposure::Means::process_memory && peer.can_copy();
+}
+
 /// Where the receiver's part ends: at a page boundary of its buffer, near the middle.
 std::uint64_t own_part(const Incoming& transfer) {
   if (transfer.ticket == 0) return transfer.length;
@@ -30,7 +34,7 @@ void Intake::pull(Incoming& transfer, TransferId offer, std::uint64_t length,
   if (peer.failed()) return end(transfer, transport_.roster().explain(peer));
   if (!transfer.sink.contiguous()) return fetch(transfer);
 
-  if (exposure.means == peer::Exposure::Means::process_memory && peer.can_copy()) {
+  if (allows_single_copy(peer, exposure)) {
     transfer.stage = Incoming::Stage::copying;
     offer_share(transfer);
   } else if (exposure.means == peer::Exposure::Means::rdma &&
@@ -45,7 +49,7 @@ void Intake::pull(Incoming& transfer, TransferId offer, std::uint64_t length,
 
 bool Intake::copy_now(Correspondent& peer, const Packet& offer, std::byte* into) {
   const std::uint64_t length = offer.opening.length;
-  if (offer.exposure.means != peer::Exposure::Means::process_memory || !peer.can_copy() ||
+  if (!allows_single_copy(peer, offer.exposure) ||
       !lane::ShmLane::copy_from(*peer.shm, into, offer.exposure.address, length)) {
     return false;
   }

@@ -44,6 +44,12 @@ void check_broadcast(const Party& party, fi_addr_t self, fi_addr_t group, fi_add
   EXPECT_TRUE(buffer == expected);
 }
 
+void check_three_roots(const Party& party, fi_addr_t self, fi_addr_t group) {
+  for (fi_addr_t root = 0; root != 3; ++root) {
+    for (const std::size_t size : {4, 100'000}) check_broadcast(party, self, group, root, size);
+  }
+}
+
 /// Runs `member` on a thread for each of three parties that all know each other.
 void with_three_members(const std::function<void(Party&, fi_addr_t)>& member) {
   std::deque<Party> parties;
@@ -68,9 +74,7 @@ TEST(Collectives, EveryRootReachesEveryMemberAndAWildcardReceiveStealsNothing) {
     must(fi_trecv(party.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, 0, ~std::uint64_t{0},
                   nullptr));
     const fi_addr_t group = join_set(party, open_set(party, {.flags = FI_UNIVERSE}));
-    for (fi_addr_t root = 0; root != 3; ++root) {
-      for (const std::size_t size : {4, 100'000}) check_broadcast(party, self, group, root, size);
-    }
+    check_three_roots(party, self, group);
     EXPECT_EQ(fi_broadcast(party.endpoint, nullptr, 0, nullptr, group, 3, FI_UINT8, 0, nullptr),
               -FI_EINVAL);
     EXPECT_EQ(fi_barrier(party.endpoint, group, nullptr), -FI_ENOSYS);
@@ -122,9 +126,7 @@ void broadcast_as_node(fi_addr_t self, Noticeboard& board) {
   board.wait_for_all(1);
   for (const auto& name : board.names) party.insert({name.begin(), name.end()});
   const fi_addr_t group = join_set(party, open_set(party, {.flags = FI_UNIVERSE}));
-  for (fi_addr_t root = 0; root != node_count; ++root) {
-    for (const std::size_t size : {4, 100'000}) check_broadcast(party, self, group, root, size);
-  }
+  check_three_roots(party, self, group);
   board.wait_for_all(2);
 }
 
