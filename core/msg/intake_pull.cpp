@@ -53,6 +53,7 @@ bool Intake::copy_now(Correspondent& peer, const Packet& offer, std::byte* into)
       !lane::ShmLane::copy_from(*peer.shm, into, offer.exposure.address, length)) {
     return false;
   }
+  statistics_.zero_copy_bytes += length;
   outbox_.send(peer, {.header = control_header(PacketKind::done, offer.opening.envelope.header.id),
                       .length = length});
   return true;

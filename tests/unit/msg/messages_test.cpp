@@ -95,6 +95,7 @@ TEST(SingleCopy, OfAnEagerMessageDoesNotWaitForItsReceive) {
   cluster.expect_delivery(0, 1, eager_size);
   EXPECT_EQ(cluster[1].statistics().zero_copy_bytes, eager_size);
   expect_buffering_in_order(cluster);
+  EXPECT_EQ(cluster[1].statistics().zero_copy_bytes, 11 * eager_size);
   EXPECT_EQ(cluster[0].statistics().lane(Lane::shm).bytes, 11 * (eager_size + 8));
 }
 
