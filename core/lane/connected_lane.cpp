@@ -14,7 +14,7 @@ constexpr std::uint32_t max_unsignalled_buffers = 4;
 constexpr std::uint32_t longest_short_read = 8 << 20;
 
 std::string describe_send_error(ibv_wc_status status, const verbs::Port& port) {
-  if (!port.is_active()) {
+  if (!port.is_active().value_or(true)) {
     return fmt::format(
         "the connection to it broke while this node's port {} is down. Check its cable and switch; "
         "with FI_WEFT_LANES=shm,ud a job outlasts longer outages",
@@ -23,6 +23,10 @@ std::string describe_send_error(ibv_wc_status status, const verbs::Port& port) {
   if (status == IBV_WC_RETRY_EXC_ERR) {
     return "it stopped acknowledging packets, so its process has ended or the path to it is down; "
            "look for its own error message, and run `weft doctor` on both nodes";
+  }
+  if (status == IBV_WC_WR_FLUSH_ERR) {
+    return fmt::format("{} has put the connection to it in the error state; see the kernel log",
+                       port.name());
   }
   return fmt::format("the connection to it broke ({}); look for its own error message",
                      ibv_wc_status_str(status));

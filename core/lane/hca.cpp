@@ -131,7 +131,11 @@ void Hca::tick(Time now) {
 void Hca::recover_datagrams(Time now) {
   next_recovery_ = now + recovery_interval;
   const Result<> recovered = ud_->queue_pair().recover();
-  if (!recovered) return warn_once("ud_recovery", recovered.error().message + "; trying again");
+  if (!recovered) {
+    examine();
+    if (!fatal_error_.empty()) return;
+    return warn_once("ud_recovery", recovered.error().message + "; trying again");
+  }
   fall_back("ud_recovered",
             fmt::format("a datagram queue pair on {} failed and was reset; lost packets are sent "
                         "again. If this recurs, check the link with `weft doctor`",
@@ -154,6 +158,11 @@ void Hca::on_async_event(const verbs::AsyncEvent& event) {
   } else if (event.type == IBV_EVENT_PORT_ACTIVE) {
     log(LogLevel::info, "port {} is up", port_.name());
   }
+}
+
+void Hca::examine() {
+  const Result<bool> active = port_.is_active();
+  if (!active && active.error().status != Status::no_resources) give_up(active.error().message);
 }
 
 void Hca::give_up(std::string_view cause) {

@@ -194,6 +194,8 @@ void Connector::postpone(Peer& peer, const Error& why, Time now) {
     peer.connect_at = now + soon;
     return want(peer);
   }
+  if (why.status == Status::device_error) hca_.examine();
+  if (!hca_.fatal_error().empty()) return;  // That fails every peer behind the port.
   if (!peer.may_use_ud) {
     return roster_.fail(peer, Status::unreachable, why.message + ", or add ud to FI_WEFT_LANES");
   }

@@ -136,6 +136,8 @@ class Transport {
   }
   void adopt_newcomers();
   void handle_hca_events();
+  void examine_port();
+  void leave_failed_port();
   void on_signal(Peer& peer, lane::Signal signal);
   void handle_shm_events();
   void check_silence(Peer& peer, Duration elapsed);

@@ -60,6 +60,7 @@ void Transport::handle_hca_events() {
                    "it has closed its endpoint or given up on this process; look for its "
                    "own error message");
     } else {
+      examine_port();
       roster_.fail(peer, Status::unreachable, loss.reason);
       roster_.explain(peer);
     }
@@ -67,9 +68,25 @@ void Transport::handle_hca_events() {
   for (auto& breakages = connected_->events().breakages; !breakages.empty();) {
     const lane::ConnectedLane::Breakage breakage = breakages.back();
     breakages.pop_back();
+    examine_port();
     connector_->on_broken(*breakage.queue, breakage.reason);
   }
   connector_->tick(now);
+  leave_failed_port();
+}
+
+void Transport::examine_port() {
+  if (polled_hca_ != nullptr) hca_->examine();
+  leave_failed_port();
+}
+
+void Transport::leave_failed_port() {
+  if (polled_hca_ == nullptr || hca_->fatal_error().empty()) return;
+  polled_hca_ = nullptr;
+  log_line(LogLevel::error, hca_->fatal_error());
+  for (const auto& peer : roster_.all()) {
+    if (peer->flow != nullptr) roster_.fail(*peer, Status::device_error, hca_->fatal_error());
+  }
 }
 
 void Transport::handle_shm_events() {
@@ -110,17 +127,11 @@ void Transport::tick(Time now) {
   if (polled_hca_ == nullptr) return;
   if (readable) hca_->drain_descriptor();
   hca_->tick(now);
-  if (hca_has_events()) {
-    handle_hca_events();
-  } else {
-    connector_->tick(now);
-  }
-  if (hca_->fatal_error().empty()) return;
-  polled_hca_ = nullptr;
-  log_line(LogLevel::error, hca_->fatal_error());
-  for (const auto& peer : roster_.all()) {
-    if (peer->flow != nullptr) roster_.fail(*peer, Status::device_error, hca_->fatal_error());
-  }
+  leave_failed_port();
+  if (polled_hca_ == nullptr) return;
+  if (hca_has_events()) return handle_hca_events();
+  connector_->tick(now);
+  leave_failed_port();
 }
 
 Peer* Transport::take_failed() {
@@ -168,6 +179,7 @@ void Transport::check_silence(Peer& peer, Duration elapsed) {
   start(peer);
   peer.silence += elapsed;
   if (peer.silence >= patience_ - 2 * housekeeping_period()) {
+    if (peer.flow != nullptr) examine_port();
     roster_.fail(peer, Status::timed_out,
                  fmt::format("it has not answered for {:.3g} s, so it has died or is stopped, or "
                              "the network is down. Look for its own error message, and run `weft "

@@ -233,9 +233,10 @@ Result<Port> Port::open(std::string_view device_name, std::uint8_t number,
               .needs_grh = port->is_ethernet() || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0};
 }
 
-bool Port::is_active() const {
+Result<bool> Port::is_active() const {
   const auto port = query_port(*device, number);
-  return port && port->attributes.state == IBV_PORT_ACTIVE;
+  if (!port) return fail(port);
+  return port->attributes.state == IBV_PORT_ACTIVE;
 }
 
 }  // namespace weft::verbs

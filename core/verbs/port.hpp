@@ -70,8 +70,8 @@ struct Port {
 
   std::string name() const { return fmt::format("{}:{}", device->name(), number); }
   ibv_ah_attr path_to(const Gid& remote_gid, std::uint16_t remote_lid) const;
-  /// Asks the device now.
-  bool is_active() const;
+  /// Asks the device now. An error means that it does not answer.
+  Result<bool> is_active() const;
 };
 
 }  // namespace weft::verbs

@@ -56,6 +56,8 @@ class Process : public Talker {
 
   /// All ranks open a new endpoint with their `settings` and learn each other's addresses.
   void join();
+  /// The same, and ranks 0 and 1 then talk until they are on their final lane.
+  void join_pair();
   /// Polls until all ranks that still exist have come this far.
   void barrier();
   /// Rank 0 runs `weft soft-control ARGUMENTS` between two barriers.

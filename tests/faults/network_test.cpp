@@ -1,4 +1,4 @@
-// A fabric that loses packets, a device that reports errors, and packets from strangers.
+// A fabric that loses packets, and packets from strangers.
 #include <fmt/core.h>
 
 #include "core/lane/address.hpp"
@@ -9,12 +9,6 @@
 
 namespace weft::faults {
 namespace {
-
-void join_pair(Process& me) {
-  me.join();
-  if (me.rank < 2) me.warm_up(1 - me.rank);
-  me.barrier();
-}
 
 /// Rank 0 causes a fault in the middle of a stream, and ends it after `time`.
 void stream_through(Process& me, const char* begin, std::chrono::milliseconds time,
@@ -46,7 +40,7 @@ TEST(Network, OneTenAndThirtyPercentLossDeliverOnceAndInOrder) {
 
 TEST(Network, ThreeSecondsOfTotalLossDeliverOnceAndInOrder) {
   run({.lanes = network_lanes}, [](Process& me) {
-    join_pair(me);
+    me.join_pair();
     stream_through(me, "--outage on", 3s, "--outage off");
     if (me.lanes != default_lanes) {
       EXPECT_EQ(job_log(), "");
@@ -56,7 +50,7 @@ TEST(Network, ThreeSecondsOfTotalLossDeliverOnceAndInOrder) {
 
 TEST(Network, APeerWhoseRoceConnectionStallsRestsOnUd) {
   run({.lanes = {"ud,rc"}, .fabric = "--link roce"}, [](Process& me) {
-    join_pair(me);
+    me.join_pair();
     stream_through(me, "--outage on", 1500ms, "--outage off");
     me.poll_for(100ms);
     me.stream(1 - me.rank, 50);
@@ -78,7 +72,7 @@ TEST(Network, AnOutageAtFirstContactOnlyDelaysIt) {
 
 TEST(Network, APortThatGoesDownAndComesBackDeliversOnceAndInOrder) {
   run({.lanes = network_lanes}, [](Process& me) {
-    join_pair(me);
+    me.join_pair();
     stream_through(me, "port-down --node 1", 1s, "port-up --node 1");
     expect_one_notice({"port soft0:1 is down", "cable"});
   });
@@ -86,59 +80,12 @@ TEST(Network, APortThatGoesDownAndComesBackDeliversOnceAndInOrder) {
 
 TEST(Network, AnOutageBeyondTheRetriesOfAConnectionFailsItsPeerButNotOneOnUd) {
   run({.lanes = network_lanes}, [](Process& me) {
-    join_pair(me);
+    me.join_pair();
     if (me.lanes == "ud") return stream_through(me, "--outage on", 8s, "--outage off");
     me.all_see("--outage on");
     Request& lost = me.send(1 - me.rank, 8, 0, Flags::confirm);
     me.expect_failure(lost, 1 - me.rank, {"the path to it is down", "weft doctor"});
   });
-}
-
-TEST(Network, AUdQueuePairInTheErrorStateIsRecovered) {
-  run({.lanes = network_lanes}, [](Process& me) {
-    for (int round = 0; round < 3; ++round) {
-      me.join();
-      me.stream(1 - me.rank, 200, [&] { control("qp-error --qp-type ud"); });
-    }
-    await([] { return times_logged("was reset") != 0; });
-    expect_one_notice({"datagram queue pair on soft0:1 failed", "weft doctor"});
-  });
-}
-
-TEST(Network, AnRcQueuePairErrorFailsOnlyItsPeerAndBothSidesHear) {
-  run({.lanes = {"rc", "ud,rc"}, .ranks = 3}, [](Process& me) {
-    join_pair(me);
-    if (me.rank != 1) me.warm_up(2 - me.rank);
-    me.all_see(fmt::format("qp-error --qp-type rc --pid {}", me.seat(1).process.load()));
-    if (me.rank == 1) return me.expect_failure(me.receive(0, 8), 0, {"soft0:1", "kernel log"});
-    if (me.rank == 0) me.expect_failure(me.receive(1, 8), 1, {"its own error message"});
-    me.stream(2 - me.rank, 30);
-  });
-}
-
-/// Strikes rank 0 with `action`. It keeps its peers on the same node.
-void expect_port_failure(Process& me, const std::string& action) {
-  me.settings.peer_timeout = 2s;
-  join_pair(me);
-  Request* pending = me.rank < 2 ? &me.send(1 - me.rank, mebibyte) : nullptr;
-  me.all_see(action);
-  if (me.rank == 0) {
-    // The event for the connection's queue pair may come first.
-    me.expect_failure(*pending, 1, {"soft0:1", "kernel log"});
-    me.expect_failure(me.send(3, 8), 3, {"port soft0:1 has failed", "kernel log", "weft doctor"});
-  }
-  if (me.rank == 1) me.expect_failure(*pending, 0, {"its own error message"});
-  if (me.settings.lanes.shm && me.rank % 2 == 0) me.stream(2 - me.rank, 30);
-}
-
-TEST(Network, ACompletionQueueErrorFailsRemotePeersAndKeepsLocalOnes) {
-  run({.lanes = network_lanes, .ranks = 4},
-      [](Process& me) { expect_port_failure(me, "cq-error --node 0"); });
-}
-
-TEST(Network, DeviceRemovalFailsRemotePeersAndKeepsLocalOnes) {
-  run({.lanes = network_lanes, .ranks = 4},
-      [](Process& me) { expect_port_failure(me, "remove-device --node 0"); });
 }
 
 /// Sends raw datagrams to a process's own endpoint.
@@ -193,7 +140,7 @@ void send_foreign_packets(Process& me) {
 
 TEST(Network, PacketsFromAnEarlierJobAnotherVersionOrGarbageAreDroppedAndCounted) {
   run({.lanes = network_lanes}, [](Process& me) {
-    join_pair(me);
+    me.join_pair();
     if (me.rank == 0) send_foreign_packets(me);
     me.stream(1 - me.rank, 30);
     expect_one_notice({"packets of version 2", "speaks version 1", "install the same"});

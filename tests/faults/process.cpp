@@ -35,6 +35,12 @@ void Process::join() {
   barrier();
 }
 
+void Process::join_pair() {
+  join();
+  if (rank < 2) warm_up(1 - rank);
+  barrier();
+}
+
 void Process::barrier() {
   const std::uint32_t reached = ++seat(rank).barriers;
   for (PeerId other = 0; other < size; ++other) {
