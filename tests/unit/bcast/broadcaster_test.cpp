@@ -103,12 +103,19 @@ TEST_F(Broadcasters, TheFirstAMiddleOrTheLastPacketIsRepaired) {
 TEST_F(Broadcasters, ALostRepairIsSentAgain) {
   settings.lanes = {.shm = false, .rc = false};
   open({"a", "b"});
-  Groups groups = form(2);
-  const Fault data("--drop-multicast", "1", "none");
-  const Fault repair("--drop-unicast", "2,3,4", "none");  // The first is the request.
-  expect_broadcast(groups, 1, 100);
-  EXPECT_EQ(repairs(), 1U);
-  EXPECT_GT(broadcasters[1].statistics().retransmits, 0U);
+  // Packets are dropped by number, so a late acknowledgement can take the place of the repair.
+  for (int attempt = 0; attempt < 30; ++attempt) {
+    Groups groups = form(2);
+    const std::uint64_t repaired = repairs();
+    const std::uint64_t repeated = broadcasters[1].statistics().retransmits;
+    const Fault data("--drop-multicast", "1", "none");
+    const Fault repair("--drop-unicast", "2,3,4", "none");  // The first is the request.
+    expect_broadcast(groups, 1, 100);
+    if (broadcasters[1].statistics().retransmits == repeated) continue;
+    EXPECT_EQ(repairs() - repaired, 1U);
+    return;
+  }
+  FAIL() << "no repair was ever sent again";
 }
 
 TEST_F(Broadcasters, AFailedJoinSendsEveryoneToTheTreeOrFailsThemIfMulticastIsRequired) {
