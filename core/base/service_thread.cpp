@@ -54,12 +54,13 @@ class Loop {
     }
   }
 
-  void schedule(std::uint64_t id, Time time) {
+  void schedule(std::uint64_t id, Time time, bool rearm) {
     const std::lock_guard lock(mutex_);
     const auto found = entries_.find(id);
     if (found == entries_.end()) return;
     deadlines_.erase({std::exchange(found->second.deadline, time), id});
     if (time != never) deadlines_.emplace(time, id);
+    if (rearm) armed_for_ = never;
     arm_timer();
   }
 
@@ -193,7 +194,9 @@ void Watch::stop() const {
   if (id_ != 0) Loop::instance().remove(id_);
 }
 
-void Watch::wake_at(Time time) const { Loop::instance().schedule(id_, time); }
+void Watch::wake_at(Time time) const { Loop::instance().schedule(id_, time, false); }
+
+void Watch::sleep_until(Time time) const { Loop::instance().schedule(id_, time, true); }
 
 std::uint64_t process_generation() {
   Loop::instance();

@@ -7,9 +7,7 @@
 namespace weft::msg {
 namespace {
 
-constexpr Duration first_check = std::chrono::milliseconds(1);
-/// Each check interrupts a busy core, so they thin out while the application keeps polling.
-constexpr Duration longest_check = std::chrono::milliseconds(16);
+constexpr Duration first_check = CheckSchedule::shortest;
 constexpr Duration first_blocked_retry = std::chrono::microseconds(50);
 constexpr Duration longest_blocked_retry = std::chrono::milliseconds(20);
 /// Bounds how long other endpoints, and an application that comes back, wait for their turn.
@@ -58,8 +56,13 @@ void Attendant::check() {
   const std::uint64_t rounds = engine_.rounds();
   if (covering_.load() || std::exchange(rounds_seen_, rounds) == rounds) return cover();
   engine_.want_tick();
-  check_interval_ = std::min(2 * check_interval_, longest_check);
-  timer_.wake_at(Clock::now() + check_interval_);
+  timer_.wake_at(checks_.after_progress(Clock::now()));
+}
+
+void Attendant::on_tick(Time now) {
+  if (!checks_.is_near(now) || covering_.load()) return;
+  const std::unique_lock lock(service_mutex_, std::try_to_lock);
+  if (lock && running_) timer_.sleep_until(checks_.postpone(now));
 }
 
 void Attendant::cover() {
@@ -77,7 +80,7 @@ void Attendant::cover() {
   }
   signal_events();
   rounds_seen_ = engine_.rounds();
-  check_interval_ = first_check;
+  checks_.restart();
   timer_.wake_at(wake);
 }
 

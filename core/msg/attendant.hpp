@@ -4,6 +4,7 @@
 
 #include "core/base/descriptor.hpp"
 #include "core/base/service_thread.hpp"
+#include "core/msg/check_schedule.hpp"
 #include "core/msg/engine.hpp"
 #include "core/msg/gate.hpp"
 
@@ -22,6 +23,8 @@ class Attendant {
   void stop();
   /// Something needs the engine soon. Called on the service thread.
   void summon();
+  /// The engine is running its timers. Called under the gate.
+  void on_tick(Time now);
 
   /// Holds the gate for one call of the application that could not simply enter.
   class Visit {
@@ -56,11 +59,10 @@ class Attendant {
   Duration blocked_retry_{};
   std::atomic<bool> covering_{false};
 
-  // The service thread's.
+  // Held by every callback, so that stop can wait for them. It guards all that follows.
+  std::mutex service_mutex_;
   std::uint64_t rounds_seen_ = 0;
-  Duration check_interval_ = std::chrono::milliseconds(1);
-
-  std::mutex service_mutex_;  // Held by every callback, so that stop can wait for them.
+  CheckSchedule checks_;
   bool running_ = false;
   service::Watch timer_;
   std::vector<service::Watch> watches_;

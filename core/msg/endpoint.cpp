@@ -14,7 +14,9 @@ class Endpoint::Impl {
   Impl(const EndpointOptions& options, const Settings& settings)
       : gate_(options.thread_safe),
         attendant_(engine_, gate_),
-        engine_(options, settings, [this] { attendant_.summon(); }),
+        engine_(options, settings,
+                {.on_event = [this] { attendant_.summon(); },
+                 .on_tick = [this](Time now) { attendant_.on_tick(now); }}),
         addresses_(options.addresses->impl()) {}
 
   ~Impl() {

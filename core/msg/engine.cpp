@@ -6,7 +6,7 @@
 
 namespace weft::msg {
 
-Engine::Engine(const EndpointOptions& options, Settings settings, std::function<void()> on_event)
+Engine::Engine(const EndpointOptions& options, Settings settings, Callbacks callbacks)
     : settings_(std::move(settings)),
       regions_((options.regions != nullptr ? *options.regions : no_regions_).impl()),
       outbox_(transport_, completions_, regions_, settings_, rounds_),
@@ -18,7 +18,8 @@ Engine::Engine(const EndpointOptions& options, Settings settings, std::function<
                   .addresses = options.addresses->impl(),
                   .statistics = statistics_,
                   .factory = [] { return std::make_unique<Correspondent>(); },
-                  .on_event = std::move(on_event)}) {
+                  .on_event = std::move(callbacks.on_event)}),
+      on_tick_(std::move(callbacks.on_tick)) {
   transport_.roster().set_explaining(options.report_lost_peers);
 }
 
@@ -140,6 +141,7 @@ void Engine::tick() {
   tick_wanted_.store(false, std::memory_order_relaxed);
   next_tick_ = rounds() + rounds_per_tick;
   const Time now = Clock::now();
+  on_tick_(now);
   transport_.tick(now);
   if (!transport_.housekeeping_due(now)) return;
   outbox_.mark_awaited();

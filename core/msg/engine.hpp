@@ -12,8 +12,12 @@ namespace weft::msg {
 /// An endpoint without its lock: it owns the parts, hands them packets, and runs their timers.
 class Engine {
  public:
-  /// `on_event` is called on the service thread when progress is needed.
-  Engine(const EndpointOptions& options, Settings settings, std::function<void()> on_event);
+  struct Callbacks {
+    std::function<void()> on_event;     ///< On the service thread, when progress is needed.
+    std::function<void(Time)> on_tick;  ///< From progress, whenever the timers run.
+  };
+
+  Engine(const EndpointOptions& options, Settings settings, Callbacks callbacks);
   Result<> open() { return transport_.open(); }
 
   peer::Transport& transport() { return transport_; }
@@ -142,6 +146,7 @@ class Engine {
   Responder responder_;
   peer::Transport transport_;
   lane::Batch batch_;
+  std::function<void(Time)> on_tick_;
 };
 
 }  // namespace weft::msg

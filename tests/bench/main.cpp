@@ -6,6 +6,7 @@
 // share, it adds whether their cores were `near` or `far`, or `moved` meanwhile.
 
 #include <mpi.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -82,6 +83,22 @@ double processor_time_asleep(unsigned seconds) {
   return static_cast<double>(std::clock() - start) * 1e6 / CLOCKS_PER_SEC / seconds;
 }
 
+// How often, in each second of exchanging messages, a process's other threads wake up.
+double wake_ups_while_busy(unsigned seconds) {
+  const auto wake_ups = [] {
+    rusage all{};
+    rusage own{};
+    ::getrusage(RUSAGE_SELF, &all);
+    ::getrusage(RUSAGE_THREAD, &own);
+    return static_cast<double>(all.ru_nvcsw - own.ru_nvcsw);
+  };
+  Pair(0.2).latency(8);
+  const double start = MPI_Wtime();
+  const double before = wake_ups();
+  Pair(seconds).latency(8);
+  return (wake_ups() - before) / (MPI_Wtime() - start);
+}
+
 double measure(const std::string& figure, std::size_t number, double seconds) {
   const Pair pair(seconds);
   if (figure == "latency") return pair.latency(number);
@@ -91,6 +108,7 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
   if (figure == "unexpected") return pair.latency_behind_unexpected(number);
   if (figure == "all-to-all") return exchange_with_all(number, 1024);
   if (figure == "asleep") return processor_time_asleep(number);
+  if (figure == "awake") return wake_ups_while_busy(number);
   if (figure == "exchanges") return exchange_rate(seconds);
   mpi_test::expect(figure == "resident", "every argument names a figure");
   return resident_mebibytes();

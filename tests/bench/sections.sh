@@ -122,7 +122,7 @@ section_waiting() {
   echo "title Two ranks on one core, with Open MPI's own yielding off"
   # Open MPI would otherwise bind the ranks anew.
   local -x OMPI_MCA_mpi_yield_when_idle=0 OMPI_MCA_hwloc_base_binding_policy=none
-  repeats=$(fewer_repeats 3) place=core compare 'weft vader ucx' latency:8 asleep:3
+  repeats=$(fewer_repeats 3) place=core compare 'weft vader ucx' latency:8 asleep:3 awake:1
 } >>"$figures"
 
 section_verbs() {

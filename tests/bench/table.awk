@@ -13,6 +13,7 @@ function label(name, n,    part) {
   if (name == "exchanges") return "exchanges a second at " n "% loss"
   if (name == "outage") return "exchanges a second, 12 s with a " n " s outage"
   if (name == "asleep") return "processor time while asleep (us/s)"
+  if (name == "awake") return "wake-ups of other threads while polling (1/s)"
   if (name == "start-up") return n " ranks: start-up (s)"
   if (split(name, part, "-") == 1) return "latency with " n " " name " (us)"
   return n " ranks, " part[2] ": " (part[1] == "qps" ? "QPs" : part[1] " (MiB)")

@@ -1,5 +1,6 @@
 weft_add_gtest(atomic_test SOURCES atomic_test.cpp LIBRARIES weft_core LABELS threads)
-weft_add_gtest(gate_test SOURCES gate_test.cpp LIBRARIES weft_core LABELS threads)
+weft_add_gtest(gate_test SOURCES gate_test.cpp check_schedule_test.cpp LIBRARIES weft_core
+               LABELS threads)
 weft_add_gtest(matcher_test SOURCES matcher_test.cpp LIBRARIES weft_core)
 
 add_library(test_cluster STATIC cluster.cpp)

@@ -260,6 +260,25 @@ TEST_P(Messages, WakeAReceiverThatSleepsWhileTheSenderMakesNoCall) {
   }
 }
 
+TEST_P(Messages, AreFetchedByAReceiverThatLeftAfterPollingForLong) {
+  Cluster cluster(2, settings());
+  cluster.expect_delivery(0, 1, 8);
+  // Long enough for both to have put off the service thread's check several times.
+  const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds(60);
+  cluster.run_until([&] { return std::chrono::steady_clock::now() >= until; });
+
+  const Bytes sent = pattern(offered_size, 6);
+  Bytes received(sent.size());
+  cluster.receive(1, 0, received, 1);
+  ASSERT_TRUE(cluster[0].prepare_wait());
+  cluster.send(0, 1, sent, 1);
+  pollfd wake_up{cluster[0].wait_descriptor(), POLLIN, 0};
+  ASSERT_EQ(::poll(&wake_up, 1, 60'000), 1);
+  EXPECT_EQ(cluster.wait(0, &sent).status, Status::ok);
+  cluster.wait(1, &received);
+  EXPECT_TRUE(received == sent);
+}
+
 TEST_P(Messages, FromSeveralThreadsKeepEachThreadsOrder) {
   constexpr std::uint64_t threads = 3;
   constexpr std::uint64_t each = 300;
