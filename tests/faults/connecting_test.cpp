@@ -97,6 +97,23 @@ TEST(Connecting, ItNeedsNoCallFromEitherApplication) {
   });
 }
 
+TEST(Connecting, ARankAtItsLimitClosesAnIdleConnectionBeforeItOpensAnother) {
+  run({.lanes = {"ud,rc"}, .ranks = 3, .fabric = "--loss 0.2 --reorder 0.1"}, [](Process& me) {
+    me.settings.connect_after = 2;
+    me.settings.idle_timeout = 8ms;
+    if (me.rank == 0) me.settings.max_connections = 1;
+    me.join();
+    for (const PeerId busy : {1, 2, 1, 2}) {
+      if (me.rank == 0) me.warm_up(busy);
+      if (me.rank == busy) me.warm_up(0);
+      me.barrier();
+    }
+    if (me.rank != 0) return;
+    EXPECT_EQ(me.statistics().connections_peak, 1U);
+    EXPECT_GE(me.statistics().connections_closed, 3U);
+  });
+}
+
 TEST(Connecting, ADeviceOutOfQueuePairsLeavesPeersOnUdAndSaysSoOnce) {
   run({.lanes = {"ud,rc", "ud,xrc"}, .ranks = 4, .fabric = "--max-qps 1"}, [](Process& me) {
     me.settings.idle_timeout = 20ms;

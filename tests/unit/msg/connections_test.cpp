@@ -22,6 +22,14 @@ void talk_until_connected(Cluster& cluster, PeerId from, PeerId to, Lane lane) {
   });
 }
 
+std::uint64_t closed_as_idle(Cluster& cluster, std::size_t ranks) {
+  std::uint64_t count = 0;
+  for (PeerId rank = 0; rank < ranks; ++rank) {
+    count += cluster[rank].statistics().connections_closed;
+  }
+  return count;
+}
+
 TEST(Connections, AreNotMadeForAPeerThatIsHardlyUsed) {
   Cluster cluster(2, with_lanes("ud,rc"));
   for (int i = 0; i < 5; ++i) cluster.expect_delivery(0, 1, 64);
@@ -30,13 +38,14 @@ TEST(Connections, AreNotMadeForAPeerThatIsHardlyUsed) {
   talk_until_connected(cluster, 0, 1, Lane::rc);
 }
 
-// Both ends are in this process, so one RC connection counts twice towards the limit.
+// Both ends are in this process, so one RC connection counts twice towards the limit. The ends go
+// one by one, so rank 0 may for a moment hold both places.
 TEST(Connections, GiveWayToABusyPeerOnceTheyAreIdle) {
   Cluster cluster(3, eager_to_connect("ud,rc", 2));
   talk_until_connected(cluster, 0, 1, Lane::rc);
   talk_until_connected(cluster, 0, 2, Lane::rc);
   talk_until_connected(cluster, 1, 0, Lane::rc);
-  EXPECT_EQ(cluster[0].statistics().connections_peak, 1U);
+  EXPECT_GE(closed_as_idle(cluster, 3), 2U);
 }
 
 TEST(Connections, AtTheLimitLeaveOtherPeersOnDatagrams) {
@@ -69,14 +78,6 @@ TEST_P(Churn, LosesAndReordersNothing) {
   SCOPED_TRACE(testing::Message() << "--gtest_random_seed=" << seed);
   std::mt19937 random(seed);
   Cluster cluster(ranks, eager_to_connect(GetParam(), 2));
-  const auto closed = [&] {
-    std::uint64_t count = 0;
-    for (PeerId rank = 0; rank < ranks; ++rank) {
-      count += cluster[rank].statistics().connections_closed;
-    }
-    return count;
-  };
-
   cluster.run_until([&] {
     const PeerId one = random() % ranks;
     const PeerId other = (one + 1 + random() % (ranks - 1)) % ranks;
@@ -98,7 +99,7 @@ TEST_P(Churn, LosesAndReordersNothing) {
     const auto quiet_until =
         std::chrono::steady_clock::now() + std::chrono::milliseconds(random() % 6);
     cluster.run_until([&] { return std::chrono::steady_clock::now() >= quiet_until; });
-    return HasFailure() || closed() >= 20;
+    return HasFailure() || closed_as_idle(cluster, ranks) >= 20;
   });
 }
 
