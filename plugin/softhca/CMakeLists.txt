@@ -49,5 +49,8 @@ target_link_libraries(weft-softhca PRIVATE weft_soft_fabric)
 target_link_options(weft-softhca PRIVATE -static-libstdc++ -static-libgcc LINKER:-Bsymbolic
                     LINKER:--gc-sections LINKER:--version-script=${exports})
 
+configure_file(soft-ssh ${PROJECT_BINARY_DIR}/lib/weft/soft-ssh COPYONLY)
+install(PROGRAMS soft-ssh DESTINATION lib/weft)
+
 # As one unit each, the data path is inlined across files.
 set_target_properties(weft_soft_fabric weft-softhca PROPERTIES UNITY_BUILD ON)

@@ -42,6 +42,7 @@ add_executable(weft_tool
   soft_control.cpp
   soft_counters.cpp
   soft_faults.cpp
+  soft_hosts.cpp
   soft_launch.cpp
   soft_machine.cpp
 )

@@ -25,6 +25,7 @@ struct SoftOptions {
   std::uint64_t inline_limit = soft::Configuration{}.inline_limit;
   std::vector<std::string> adapters;
   std::string topology;
+  bool as_hosts = false;
   bool no_xrc = false;
   bool gid_holes = false;
   bool no_default_pkey = false;
@@ -111,17 +112,14 @@ bool write_text(int descriptor, std::string_view text) {
   return true;
 }
 
-/// The file stays open until this process ends, and has no name to leave behind.
 Result<void> export_topology(const std::string& machine, const std::vector<Adapter>& adapters) {
   const auto placed = [](const Adapter& adapter) { return adapter.numa_node.has_value(); };
   if (machine.empty() && std::none_of(adapters.begin(), adapters.end(), placed)) return {};
   const Result<std::string> xml = place_adapters(machine, adapters);
   if (!xml) return tl::unexpected(xml.error());
-  const int file = memfd_create("weft-soft-topology", MFD_CLOEXEC);
-  if (!write_text(file, *xml)) {
-    return invalid(fmt::format("cannot store the topology: {}", std::strerror(errno)));
-  }
-  setenv("HWLOC_XMLFILE", descriptor_path(file).c_str(), 1);
+  const Result<std::string> file = nameless_file("topology", *xml);
+  if (!file) return tl::unexpected(file.error());
+  setenv("HWLOC_XMLFILE", file->c_str(), 1);
   // Otherwise hwloc would neither set nor report bindings.
   setenv("HWLOC_THISSYSTEM", "1", 1);
   return {};
@@ -134,6 +132,10 @@ Result<void> furnish_fabric(const SoftOptions& options) {
     if (Result<void> added = add_adapters(*adapters, node); !added) return added;
   }
   if (Result<void> applied = options.faults.apply(soft::fabric()); !applied) return applied;
+  if (Result<void> exported = options.as_hosts ? export_hosts(options.nodes) : Result<void>();
+      !exported) {
+    return exported;
+  }
   return export_topology(options.topology, *adapters);
 }
 
@@ -158,6 +160,7 @@ int run_soft(SoftOptions& options) {
   }
   const Result<soft::Configuration> configuration = fabric_configuration(options);
   if (!configuration) return report_failure(configuration.error().message, exit_usage);
+  if (options.as_hosts) enter_private_network();
   const int descriptor = soft::create_fabric(*configuration);
   if (descriptor < 0) {
     return report_failure(fmt::format("cannot make the fabric: {}. It is a sparse file of 32 GiB, "
@@ -173,6 +176,7 @@ int run_soft(SoftOptions& options) {
 std::vector<Option> soft_options(SoftOptions& to) {
   std::vector<Option> options = {
       {"--nodes", "How many nodes; MPI ranks are spread over them in blocks", &to.nodes, "N"},
+      {"--as-hosts", "MPI launchers see each node as a host, named node0 and so on", &to.as_hosts},
       {"--link", "The link layer; ib by default", &to.link, "LINK", {"ib", "roce"}},
       {"--seed", "Seeds the random faults", &to.seed, "S"},
       {"--counters", "Write the fabric's counters here as JSON at the end", &to.counters, "FILE"},
@@ -209,6 +213,12 @@ std::vector<Option> soft_options(SoftOptions& to) {
 }
 
 }  // namespace
+
+Result<std::string> nameless_file(std::string_view content_name, std::string_view text) {
+  const int file = memfd_create(fmt::format("weft-soft-{}", content_name).c_str(), MFD_CLOEXEC);
+  if (write_text(file, text)) return descriptor_path(file);
+  return invalid(fmt::format("cannot store the {}: {}", content_name, std::strerror(errno)));
+}
 
 int report_failure(std::string_view message, int status) {
   fmt::print(stderr, "weft soft: {}\n", message);

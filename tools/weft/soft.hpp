@@ -57,6 +57,23 @@ std::string counters_text();
 /// Runs `words` with the software HCA preloaded, tending the fabric meanwhile. Returns its status.
 int run_on_fabric(std::vector<std::string> words, int fabric_descriptor);
 
+/// Starts this program anew in a network of its own, unless it is there already.
+void enter_private_network();
+
+/// Has Open MPI's and MPICH's launchers take the nodes for hosts.
+Result<void> export_hosts(std::uint32_t nodes);
+
+/// Replaces this process with the command, or ends it as a shell would.
+[[noreturn]] void become(std::vector<std::string>& words);
+
+std::string own_program();
+
+/// A path to the file `name` of lib/weft that can stand in a list, since it has no space or colon.
+Result<std::string> helper_path(std::string_view name);
+
+/// A path to a file of this text that lasts as long as this process and leaves nothing behind.
+Result<std::string> nameless_file(std::string_view content_name, std::string_view text);
+
 /// Where the command's processes can open a descriptor of this one, even if they closed theirs.
 std::string descriptor_path(int descriptor);
 

@@ -23,6 +23,8 @@ std::string real_path(const std::string& path) {
   return realpath(path.c_str(), resolved.data()) != nullptr ? resolved.data() : "";
 }
 
+std::string folder_of(const std::string& path) { return path.substr(0, path.rfind('/')); }
+
 /// Adds `item` to a list in the environment whose items are separated by colons.
 void extend_variable(const char* name, const std::string& item, bool in_front) {
   const char* present = std::getenv(name);
@@ -34,7 +36,8 @@ void extend_variable(const char* name, const std::string& item, bool in_front) {
 }
 
 /// Makes a bare `weft` in scripts mean this binary, and shadows other programs only if it must.
-void put_self_on_path(const std::string& self, const std::string& folder) {
+void put_self_on_path(const std::string& self) {
+  const std::string folder = folder_of(self);
   if (std::getenv("PATH") == nullptr) setenv("PATH", "/usr/bin:/bin", 1);
   for (const std::string_view entry : split_at(std::getenv("PATH"), ':')) {
     const std::string found = real_path(fmt::format("{}/weft", entry));
@@ -49,11 +52,7 @@ void export_fabric(const std::string& library, int descriptor) {
   setenv(soft::fabric_variable, descriptor_path(descriptor).c_str(), 1);
   setenv(soft::node_count_variable, std::to_string(configuration.nodes).c_str(), 1);
   setenv(soft::memlock_variable, std::to_string(configuration.memlock).c_str(), 1);
-  // The loader has no way to quote these two characters.
-  const bool plain = library.find_first_of(" :") == std::string::npos;
-  extend_variable("LD_PRELOAD",
-                  plain ? library : descriptor_path(open(library.c_str(), O_RDONLY | O_CLOEXEC)),
-                  false);
+  extend_variable("LD_PRELOAD", library, false);
   // AddressSanitizer wants to be the first library, though this one replaces no allocator.
   extend_variable("ASAN_OPTIONS", "verify_asan_link_order=0", true);
 }
@@ -63,14 +62,7 @@ void export_fabric(const std::string& library, int descriptor) {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
   if (getppid() != launcher) _exit(exit_failure);
   sigprocmask(SIG_SETMASK, &mask, nullptr);
-  std::vector<char*> arguments;
-  arguments.reserve(words.size() + 1);
-  for (std::string& word : words) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
-  execvp(arguments[0], arguments.data());
-  const int cause = errno;
-  _exit(report_failure(fmt::format("cannot run {}: {}", words[0], std::strerror(cause)),
-                       cause == ENOENT ? exit_not_found : exit_not_executable));
+  become(words);
 }
 
 int tend_fabric(pid_t command, const sigset_t& awaited) {
@@ -92,19 +84,39 @@ int tend_fabric(pid_t command, const sigset_t& awaited) {
 
 }  // namespace
 
+void become(std::vector<std::string>& words) {
+  std::vector<char*> arguments;
+  arguments.reserve(words.size() + 1);
+  for (std::string& word : words) arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  execvp(arguments[0], arguments.data());
+  const int cause = errno;
+  _exit(report_failure(fmt::format("cannot run {}: {}", words[0], std::strerror(cause)),
+                       cause == ENOENT ? exit_not_found : exit_not_executable));
+}
+
+std::string own_program() { return real_path("/proc/self/exe"); }
+
+Result<std::string> helper_path(std::string_view name) {
+  const std::string self = own_program();
+  if (self.empty()) return invalid("it needs /proc to be mounted");
+  const std::string expected = fmt::format("{}/../lib/weft/{}", folder_of(self), name);
+  const std::string path = real_path(expected);
+  if (path.empty()) return invalid(fmt::format("{} is missing", expected));
+  if (path.find_first_of(" :") == std::string::npos) return path;
+  return descriptor_path(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+}
+
 std::string descriptor_path(int descriptor) {
   return fmt::format("/proc/{}/fd/{}", real_path("/proc/self").substr(sizeof "/proc"), descriptor);
 }
 
 int run_on_fabric(std::vector<std::string> words, int fabric_descriptor) {
-  const std::string self = real_path("/proc/self/exe");
-  if (self.empty()) return report_failure("it needs /proc to be mounted", exit_failure);
-  const std::string folder = self.substr(0, self.rfind('/'));
-  const std::string expected = folder + "/../lib/weft/libweft-softhca.so";
-  const std::string library = real_path(expected);
-  if (library.empty()) return report_failure(fmt::format("{} is missing", expected), exit_failure);
-  export_fabric(library, fabric_descriptor);
-  put_self_on_path(self, folder);
+  const Result<std::string> library = helper_path("libweft-softhca.so");
+  if (!library) return report_failure(library.error().message, exit_failure);
+  export_fabric(*library, fabric_descriptor);
+  const std::string self = own_program();
+  put_self_on_path(self);
   if (words[0] == "weft") words[0] = self;
 
   sigset_t awaited;
