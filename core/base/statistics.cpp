@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <map>
@@ -80,6 +81,14 @@ Json traffic_json(const Traffic& traffic) {
   return {{"messages", traffic.messages}, {"bytes", traffic.bytes}};
 }
 
+std::atomic<bool> provider_ran{false};
+std::atomic<bool> native_ran{false};
+
+Json route_json() {
+  if (native_ran) return "native";
+  return provider_ran ? Json("provider") : Json();
+}
+
 Json process_json() {
   const auto rank = job_rank();
   const auto ranks = job_size();
@@ -88,6 +97,7 @@ Json process_json() {
                {"job", job_name()},
                {"rank", rank ? Json(*rank) : Json()},
                {"ranks", ranks ? Json(*ranks) : Json()},
+               {"route", route_json()},
                {"host", host_name()},
                {"node", process_settings() ? process_settings()->node_id : ""},
                {"pid", ::getpid()},
@@ -190,6 +200,10 @@ Result<> write_statistics_file(const Statistics& statistics, const std::string& 
   const int cause = errno;
   ::unlink(draft.c_str());
   return fail_errno(cause, fmt::format("cannot write statistics to {} (FI_WEFT_STATS)", folder));
+}
+
+void record_route(MpiRoute route) {
+  (route == MpiRoute::native ? native_ran : provider_ran) = true;
 }
 
 void record_statistics(const Statistics& statistics) {

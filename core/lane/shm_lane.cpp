@@ -21,12 +21,11 @@ void set_flag(shm::Segment& segment, std::uint32_t ring) {
   segment.flagged_words.fetch_or(std::uint64_t{1} << (ring / 64));
 }
 
+/// `call(local, remote)` gives the bytes that it moved, which are at most 2 GiB.
 template <typename Call>
-bool copy_all(Call call, pid_t process, iovec local, std::uint64_t remote) {
-  // One call moves at most 2 GiB.
+bool copy_all(iovec local, std::uint64_t remote, Call call) {
   while (local.iov_len != 0) {
-    const iovec far{reinterpret_cast<void*>(remote), local.iov_len};
-    const ssize_t moved = call(process, &local, 1, &far, 1, 0);
+    const ssize_t moved = call(local, remote);
     if (moved <= 0) return false;
     local = {static_cast<std::byte*>(local.iov_base) + moved, local.iov_len - moved};
     remote += moved;
@@ -217,16 +216,22 @@ bool ShmLane::note_failed_copy(ShmLink& link) {
 }
 
 bool ShmLane::copy_from(ShmLink& link, void* local, std::uint64_t remote, std::size_t size) {
-  if (!copy_all(::process_vm_readv, link.process, {local, size}, remote)) {
-    return note_failed_copy(link);
-  }
+  const auto read = [&](const iovec& into, std::uint64_t from) {
+    const iovec far{reinterpret_cast<void*>(from), into.iov_len};
+    return ::process_vm_readv(link.process, &into, 1, &far, 1, 0);
+  };
+  if (!copy_all({local, size}, remote, read)) return note_failed_copy(link);
   // Once it has closed its endpoint or given up on us, the peer may have put other data there.
   return !link.segment->closed.load() && !link.is_abandoned();
 }
 
 bool ShmLane::copy_to(ShmLink& link, const void* local, std::uint64_t remote, std::size_t size) {
-  return copy_all(::process_vm_writev, link.process, {const_cast<void*>(local), size}, remote) ||
-         note_failed_copy(link);
+  const auto write = [&](const iovec& from, std::uint64_t into) -> ssize_t {
+    errno = 0;
+    const iovec* far = link.writer.aim_copy(into, from.iov_len);
+    return far == nullptr ? 0 : ::process_vm_writev(link.process, &from, 1, far, 1, 0);
+  };
+  return copy_all({const_cast<void*>(local), size}, remote, write) || note_failed_copy(link);
 }
 
 std::uint32_t ShmLane::issue_ticket() {

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <sys/uio.h>
 #include <algorithm>
+
 #include <array>
 #include <atomic>
 #include <cstddef>
@@ -56,6 +58,10 @@ struct RingControl {
   /// The owner has given up on the sender, and may reuse the buffers that it offered.
   std::atomic<bool> abandoned;
   std::atomic<bool> can_copy;  ///< The owner's process_vm_readv reaches the sender.
+  /// The iovec of the sender's process_vm_writev. The kernel reads it from here, so the owner can
+  /// call off a copy whose sender was stopped on its way into the call.
+  std::atomic<std::uintptr_t> copy_address;
+  std::atomic<std::size_t> copy_size;
 };
 
 struct Segment {
@@ -119,6 +125,13 @@ class RingWriter {
   std::uint32_t consumed() const { return control_->consumed.load(std::memory_order_acquire); }
   bool watched() const { return control_->watched.load(std::memory_order_relaxed); }
   bool reader_can_copy() const { return control_->can_copy.load(std::memory_order_relaxed); }
+  /// Where process_vm_writev may write; null if the reader has given up on this side.
+  const iovec* aim_copy(std::uint64_t address, std::size_t size) {
+    control_->copy_address.store(address, std::memory_order_relaxed);
+    control_->copy_size.store(size);
+    if (control_->abandoned.load()) return nullptr;
+    return reinterpret_cast<const iovec*>(&control_->copy_address);
+  }
 
   /// Whether a frame of one cell may be written at next_frame without a reservation.
   bool has_free_cell() const { return room_ != 0; }
@@ -215,6 +228,8 @@ class RingReader {
 
   std::uint32_t position() const { return position_; }
   void watch(bool watched) { control_->watched.store(watched, std::memory_order_relaxed); }
+  /// After `abandoned` is set, makes a copy that was aimed already move nothing.
+  void bar_copy() { control_->copy_size.store(0); }
   void tell_can_copy(bool can) { control_->can_copy.store(can, std::memory_order_relaxed); }
 
  private:

@@ -40,6 +40,8 @@ class Attendant {
 
   /// During a visit: takes over when it ends, and makes the descriptor readable at the next event.
   void prepare_wait();
+  /// During a visit: whether a thread sleeps on the descriptor.
+  bool has_sleeper() const { return waiting_; }
   int wait_descriptor() const { return wake_up_.get(); }
 
  private:

@@ -97,6 +97,15 @@ class Completions {
            (includes(queues, Queues::send) && (!sent_.empty() || holds_express_sends()));
   }
 
+  /// Keeps the waiting completions from naming whoever gets this id next.
+  void forget(PeerId peer) {
+    for (Ring<Completion>* queue : {&received_, &sent_}) {
+      for (std::uint32_t index = 0; index != queue->size(); ++index) {
+        if ((*queue)[index].peer == peer) (*queue)[index].peer = any_peer;
+      }
+    }
+  }
+
   void set_counter(Operation operation, Counter* counter) {
     counters_.at(static_cast<std::size_t>(operation)) = counter;
   }

@@ -38,6 +38,7 @@ class Endpoint::Impl {
     observer_ = addresses_.observe([this](PeerId id, std::uint64_t endpoint) {
       const Visit visit(attendant_);
       engine_.transport().roster().forget(id, endpoint);
+      engine_.completions().forget(id);
     });
     return {};
   }
@@ -49,6 +50,18 @@ class Endpoint::Impl {
       return declined;
     const auto result = body(engine_, arguments...);
     gate_.leave();
+    return result;
+  }
+
+  /// The same for a thread-safe endpoint, whose gate has no open front. The express ways wake
+  /// nobody, so they are not taken while a thread sleeps.
+  template <auto body, auto declined, typename... Arguments>
+  [[gnu::always_inline]] decltype(declined) express_for_threads(Arguments... arguments) noexcept {
+    if (!gate_.is_thread_safe()) return declined;
+    if (!gate_.enter_by_side()) [[unlikely]]
+      return express_under_lock<body, declined>(arguments...);
+    const auto result = body(engine_, arguments...);
+    gate_.leave_by_side();
     return result;
   }
 
@@ -97,6 +110,12 @@ class Endpoint::Impl {
  private:
   using Visit = msg::Attendant::Visit;
 
+  template <auto body, auto declined, typename... Arguments>
+  [[gnu::noinline]] decltype(declined) express_under_lock(Arguments... arguments) noexcept {
+    const Visit visit(attendant_);
+    return attendant_.has_sleeper() ? declined : body(engine_, arguments...);
+  }
+
   template <auto body, auto on_error, typename... Arguments>
   decltype(on_error) run(Arguments... arguments) noexcept {
     engine_.end_express();
@@ -121,13 +140,33 @@ namespace {
 
 constexpr Status out_of_memory = Status::no_resources;
 
-Status send_on(Engine& engine, const Send* send) {
-  msg::Correspondent* peer = engine.find(send->peer);
+Status send_from(Engine& engine, const Send& send, const msg::Scatter& source) {
+  msg::Correspondent* peer = engine.find(send.peer);
   if (peer == nullptr) return Status::invalid_argument;
-  if (has(send->flags, Flags::tagged) || send->tag == 0) return engine.outbox().send(*peer, *send);
-  Send untagged = *send;
+  if (has(send.flags, Flags::tagged) || send.tag == 0) {
+    return engine.outbox().send(*peer, send, source);
+  }
+  Send untagged = send;
   untagged.tag = 0;
-  return engine.outbox().send(*peer, untagged);
+  return engine.outbox().send(*peer, untagged, source);
+}
+
+Status receive_into(Engine& engine, const Receive& receive, const msg::Scatter& sink) {
+  msg::Correspondent* source = receive.peer == any_peer ? nullptr : engine.find(receive.peer);
+  if (source == nullptr && receive.peer != any_peer) return Status::invalid_argument;
+  return engine.inbox().post(source, receive, sink);
+}
+
+template <auto start, typename Request>
+Status with_segments(Engine& engine, const Request* request) {
+  if (request->segments.size() > max_segments) return Status::invalid_argument;
+  return start(engine, *request, msg::Scatter(request->segments));
+}
+
+template <auto start, typename Request>
+Status with_packer(Engine& engine, const Request* request, Packer* packer) {
+  if (!request->segments.empty()) return Status::invalid_argument;
+  return start(engine, *request, msg::Scatter(*packer));
 }
 
 [[gnu::always_inline]] inline bool try_send(Engine& engine, PeerId id, iovec part,
@@ -148,31 +187,42 @@ Status send_on(Engine& engine, const Send* send) {
 template <Flags flags>
 Status send_one_on(Engine& engine, const void* buffer, std::size_t size, PeerId id,
                    std::uint64_t tag, std::uint64_t data, void* context) {
-  const iovec part{const_cast<void*>(buffer), size};
-  const Send send{id, {&part, 1}, tag, data, context, flags};
-  return send_on(engine, &send);
+  return send_from(engine, {id, {}, tag, data, context, flags}, {const_cast<void*>(buffer), size});
 }
 
-Status receive_on(Engine& engine, const Receive* receive) {
-  if (receive->peer == any_peer) return engine.inbox().post(nullptr, *receive);
-  msg::Correspondent* source = engine.find(receive->peer);
-  return source != nullptr ? engine.inbox().post(source, *receive) : Status::invalid_argument;
+/// What follows when the front of the gate was closed, or the express way declined.
+template <Flags flags>
+[[gnu::noinline]] Status send_one(Endpoint::Impl& impl, const void* buffer, std::size_t size,
+                                  PeerId id, std::uint64_t tag, std::uint64_t data, void* context) {
+  const iovec part{const_cast<void*>(buffer), size};
+  if (impl.express_for_threads<try_send, false>(id, part, tag, data, context, flags)) {
+    return Status::ok;
+  }
+  return impl.call<send_one_on<flags>, out_of_memory>(buffer, size, id, tag, data, context);
 }
 
 constexpr Flags plain_receive = Flags::tagged | Flags::report;
 
 Status receive_one_on(Engine& engine, void* buffer, std::size_t size, std::uint64_t ignore,
                       PeerId id, std::uint64_t tag, void* context) {
-  const iovec part{buffer, size};
-  const Receive receive{id, {&part, 1}, tag, ignore, context, plain_receive};
-  return receive_on(engine, &receive);
+  return receive_into(engine, {id, {}, tag, ignore, context, plain_receive}, {buffer, size});
 }
 
 [[gnu::always_inline]] inline bool try_receive(Engine& engine, PeerId id, iovec part,
                                                std::uint64_t tag, std::uint64_t ignore,
                                                void* context) {
   msg::Correspondent* source = engine.known(id);
-  return source != nullptr && engine.inbox().try_post({source, tag, ignore}, part, context);
+  return (source != nullptr || id == any_peer) &&
+         engine.inbox().try_post({source, tag, ignore}, part, context);
+}
+
+[[gnu::noinline]] Status receive_one(Endpoint::Impl& impl, void* buffer, std::size_t size,
+                                     std::uint64_t ignore, PeerId id, std::uint64_t tag,
+                                     void* context) {
+  if (impl.express_for_threads<try_receive, false>(id, iovec{buffer, size}, tag, ignore, context)) {
+    return Status::ok;
+  }
+  return impl.call<receive_one_on, out_of_memory>(buffer, size, ignore, id, tag, context);
 }
 
 Status cancel_on(Engine& engine, void* context) { return engine.inbox().cancel(context); }
@@ -192,6 +242,19 @@ template <typename Entry>
 [[gnu::always_inline]] inline std::size_t try_poll(Engine& engine, std::span<Entry> out,
                                                    Queues queues) {
   return engine.poll_express(out, queues);
+}
+
+template <typename Entry>
+[[gnu::noinline]] std::size_t try_poll_for_threads(Endpoint::Impl& impl, std::span<Entry> out,
+                                                   Queues queues) {
+  return impl.express_for_threads<try_poll<Entry>, Endpoint::needs_poll>(out, queues);
+}
+
+template <typename Entry>
+[[gnu::always_inline]] inline std::size_t poll_express(Endpoint::Impl& impl, std::span<Entry> out,
+                                                       Queues queues) {
+  const std::size_t count = impl.express<try_poll<Entry>, Endpoint::needs_poll>(out, queues);
+  return count != Endpoint::needs_poll ? count : try_poll_for_threads(impl, out, queues);
 }
 
 }  // namespace
@@ -224,12 +287,18 @@ const Address& Endpoint::address() const noexcept { return impl_->address(); }
 
 Status Endpoint::send(const Send& send) noexcept {
   if (send.segments.size() == 1 && has(send.flags, Flags::tagged) &&
-      !has(send.flags, Flags::confirm) &&
-      impl_->express<try_send, false>(send.peer, send.segments[0], send.tag, send.data,
-                                      send.context, send.flags)) {
+      !has(send.flags, Flags::confirm | Flags::synchronous) &&
+      (impl_->express<try_send, false>(send.peer, send.segments[0], send.tag, send.data,
+                                       send.context, send.flags) ||
+       impl_->express_for_threads<try_send, false>(send.peer, send.segments[0], send.tag, send.data,
+                                                   send.context, send.flags))) {
     return Status::ok;
   }
-  return impl_->call<send_on, out_of_memory>(&send);
+  return impl_->call<with_segments<send_from, Send>, out_of_memory>(&send);
+}
+
+Status Endpoint::send(const Send& send, Packer& packer) noexcept {
+  return impl_->call<with_packer<send_from, Send>, out_of_memory>(&send, &packer);
 }
 
 Status Endpoint::receive(const Receive& receive) noexcept {
@@ -238,7 +307,11 @@ Status Endpoint::receive(const Receive& receive) noexcept {
     return receive_tagged(part.iov_base, part.iov_len, receive.ignore, receive.peer, receive.tag,
                           receive.context);
   }
-  return impl_->call<receive_on, out_of_memory>(&receive);
+  return impl_->call<with_segments<receive_into, Receive>, out_of_memory>(&receive);
+}
+
+Status Endpoint::receive(const Receive& receive, Packer& packer) noexcept {
+  return impl_->call<with_packer<receive_into, Receive>, out_of_memory>(&receive, &packer);
 }
 
 Status Endpoint::inject(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
@@ -247,7 +320,7 @@ Status Endpoint::inject(PeerId peer, const void* buffer, std::size_t size, std::
   const iovec part{const_cast<void*>(buffer), size};
   if (impl_->express<try_send, false>(peer, part, tag, data, nullptr, flags)) [[likely]]
     return Status::ok;
-  return impl_->call<send_one_on<flags>, out_of_memory>(buffer, size, peer, tag, data, nullptr);
+  return send_one<flags>(*impl_, buffer, size, peer, tag, data, nullptr);
 }
 
 Status Endpoint::send_tagged(const void* buffer, std::size_t size, PeerId peer, std::uint64_t tag,
@@ -256,7 +329,7 @@ Status Endpoint::send_tagged(const void* buffer, std::size_t size, PeerId peer, 
   const iovec part{const_cast<void*>(buffer), size};
   if (impl_->express<try_send, false>(peer, part, tag, data, context, flags)) [[likely]]
     return Status::ok;
-  return impl_->call<send_one_on<flags>, out_of_memory>(buffer, size, peer, tag, data, context);
+  return send_one<flags>(*impl_, buffer, size, peer, tag, data, context);
 }
 
 Status Endpoint::receive_tagged(void* buffer, std::size_t size, std::uint64_t ignore, PeerId peer,
@@ -265,7 +338,7 @@ Status Endpoint::receive_tagged(void* buffer, std::size_t size, std::uint64_t ig
       [[likely]] {
     return Status::ok;
   }
-  return impl_->call<receive_one_on, out_of_memory>(buffer, size, ignore, peer, tag, context);
+  return receive_one(*impl_, buffer, size, ignore, peer, tag, context);
 }
 
 Status Endpoint::cancel(void* context) noexcept {
@@ -285,14 +358,14 @@ Status Endpoint::atomic(const Atomic& atomic) noexcept {
 }
 
 std::size_t Endpoint::poll(std::span<Completion> out, Queues queues) noexcept {
-  std::size_t count = impl_->express<try_poll<Completion>, needs_poll>(out, queues);
+  std::size_t count = poll_express(*impl_, out, queues);
   if (count == needs_poll) count = impl_->call<poll_on, std::size_t{0}>(out, queues);
   return impl_->yield_if_idle(count);
 }
 
 std::size_t Endpoint::poll_receipts(std::span<Receipt> out) noexcept {
   Impl& impl = *impl_;
-  const std::size_t count = impl.express<try_poll<Receipt>, needs_poll>(out, Queues::both);
+  const std::size_t count = poll_express(impl, out, Queues::both);
   return count == needs_poll ? count : impl.yield_if_idle(count);
 }
 
@@ -313,6 +386,11 @@ std::string Endpoint::failure(PeerId peer) const {
     const msg::Correspondent* found = engine.find(peer);
     return found != nullptr ? found->failure : std::string();
   });
+}
+
+void Endpoint::set_peer_names(std::function<std::string(PeerId)> name) {
+  impl_->with_engine(
+      [&](Engine& engine) { engine.transport().roster().set_names(std::move(name)); });
 }
 
 Statistics Endpoint::statistics() const {

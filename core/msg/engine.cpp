@@ -57,7 +57,7 @@ void Engine::dispatch(const lane::Arrival& arrival) {
         size > frame.size()) {
       break;
     }
-    on_message(sender, envelope, frame.subspan(sizeof envelope, size - sizeof envelope));
+    inbox_.on_message(sender, envelope, frame.subspan(sizeof envelope, size - sizeof envelope));
     frame = frame.subspan(size);
   }
   if (!frame.empty()) dispatch_any(sender, frame);
@@ -78,7 +78,7 @@ void Engine::dispatch_any(Correspondent& sender, ByteView frame) {
 bool Engine::handle(Correspondent& sender, const Packet& packet) {
   switch (packet.kind()) {
     case PacketKind::message:
-      on_message(sender, packet.opening.envelope, packet.payload);
+      inbox_.on_message(sender, packet.opening.envelope, packet.payload);
       return true;
     case PacketKind::opening:
       return sender.stream == nullptr && handle_opening(sender, packet);
@@ -94,6 +94,10 @@ bool Engine::handle(Correspondent& sender, const Packet& packet) {
       return outbox_.on_share(sender, packet.control);
     case PacketKind::shared:
       return intake_.on_shared(sender, packet.control);
+    case PacketKind::verify:
+      return outbox_.on_verify(sender, packet.control);
+    case PacketKind::verified:
+      return intake_.on_verified(sender, packet.control);
     case PacketKind::throttle:
       sender.is_full = packet.control.code != 0;
       return true;

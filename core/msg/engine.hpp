@@ -114,10 +114,6 @@ class Engine {
     return frame.subspan(std::min<std::size_t>(std::exchange(link.taken, 0), frame.size()));
   }
   void dispatch(const lane::Arrival& arrival);
-  void on_message(Correspondent& sender, const Envelope& envelope, ByteView bytes) {
-    inbox_.on_message(sender, envelope, bytes);
-    if (envelope.header.id != 0) outbox_.confirm(sender, envelope.header.id);
-  }
   void dispatch_any(Correspondent& sender, ByteView frame);
   bool handle(Correspondent& sender, const Packet& packet);
   bool handle_opening(Correspondent& sender, const Packet& packet);

@@ -22,6 +22,8 @@ class Gate {
   /// Unless the kernel has membarrier, neither way ever opens.
   explicit Gate(bool thread_safe);
 
+  bool is_thread_safe() const { return thread_safe_; }
+
   /// False if the application must try the side door, and then lock.
   [[gnu::always_inline]] bool enter() { return front_.enter(); }
   [[gnu::always_inline]] void leave() { front_.leave(); }

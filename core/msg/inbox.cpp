@@ -25,21 +25,33 @@ Inbox::Inbox(peer::Transport& transport, Completions& completions, Outbox& outbo
 
 void Inbox::on_message(Correspondent& sender, const Envelope& envelope, ByteView bytes) {
   const Arrival message = arrival_of(sender, envelope, bytes.size());
-  Posted* receive = matcher_for(is_tagged(envelope)).match(&sender, envelope.tag);
-  if (receive != nullptr && bytes.size() < receive->express_room) [[likely]] {
+  TransferId to_confirm = envelope.header.id;
+  if (!deliver_whole(message, is_tagged(envelope), bytes)) {
+    Held::Owner held = create_held(message, bytes.size());
+    copy_bytes(held->payload(), bytes.data(), bytes.size());
+    if ((envelope.header.flags & PacketHeader::synchronous) != 0) {
+      held->awaits_done = std::exchange(to_confirm, 0);
+    }
+    hold(std::move(held), is_tagged(envelope));
+  }
+  if (to_confirm != 0) outbox_.confirm(sender, to_confirm);
+}
+
+[[gnu::always_inline]] inline bool Inbox::deliver_whole(const Arrival& message, bool tagged,
+                                                        ByteView bytes) {
+  Posted* receive = matcher_for(tagged).match(message.sender, message.tag);
+  if (receive == nullptr) return false;
+  if (bytes.size() < receive->express_room) [[likely]] {
     copy_bytes(receive->sink.start(), bytes.data(), bytes.size());
     completions_.finish(completion_of(*receive, message), Flags::report);
     Matcher::remove(*receive);
-    return recycle(*receive);
-  }
-  if (receive != nullptr) {
+    recycle(*receive);
+  } else {
     const Delivery delivery = bind(*receive, message);
     delivery.sink.fill(0, bytes);
-    return complete(delivery.completion, delivery.flags, delivery.multi_receive);
+    complete(delivery.completion, delivery.flags, delivery.multi_receive);
   }
-  Held::Owner held = create_held(message, bytes.size());
-  copy_bytes(held->payload(), bytes.data(), bytes.size());
-  hold(std::move(held), is_tagged(envelope));
+  return true;
 }
 
 void Inbox::on_opening(Correspondent& sender, const Packet& packet) {
@@ -70,6 +82,7 @@ void Inbox::on_opening(Correspondent& sender, const Packet& packet) {
 
 Status Inbox::on_end(Incoming& transfer) {
   if (transfer.held == nullptr) {
+    transfer.completion.peer = transport_.roster().id_of(*transfer.peer);  // It may be removed.
     if (transfer.status != Status::ok) {
       transfer.completion.status = transfer.status;
       transfer.completion.length = transfer.completion.overflow = 0;
@@ -128,6 +141,9 @@ void Inbox::deliver(Posted& receive, Held::Owner message) {
                         load<peer::Exposure>(message->payload()));
   }
   delivery.sink.fill(0, {message->payload(), message->length});
+  if (message->awaits_done != 0) {
+    outbox_.send_status(*message->sender, PacketKind::done, message->awaits_done, Status::ok);
+  }
   complete(delivery.completion, delivery.flags, delivery.multi_receive);
 }
 
@@ -167,8 +183,8 @@ void Inbox::hold(Held::Owner message, bool tagged) {
 
 void Inbox::discard(Held::Owner message) {
   account_release(*message);
-  if (message->offer == 0) return;
-  outbox_.send_status(*message->sender, PacketKind::done, message->offer, Status::ok);
+  const TransferId waiting = message->offer != 0 ? message->offer : message->awaits_done;
+  if (waiting != 0) outbox_.send_status(*message->sender, PacketKind::done, waiting, Status::ok);
 }
 
 void Inbox::account_release(const Held& message) {

@@ -13,19 +13,20 @@ class Inbox final : private Recipient {
   Inbox(peer::Transport& transport, Completions& completions, Outbox& outbox, Intake& intake,
         const Settings& settings, Statistics& statistics);
 
-  /// The express way for a reported, tagged receive from one sender, if it can only wait.
+  /// The express way for a reported, tagged receive, if it can only wait.
   [[gnu::always_inline]] bool try_post(const Pattern& pattern, iovec buffer, void* context) {
-    if (!tagged_.is_plain(pattern.ignore) || spare_ == nullptr || pattern.source->failed())
-        [[unlikely]] {
+    if (!tagged_.is_plain(pattern.ignore) || spare_ == nullptr ||
+        (pattern.source != nullptr && pattern.source->failed())) [[unlikely]] {
       return false;
     }
-    Posted& posted = prepare(pattern, context, Flags::tagged | Flags::report, {&buffer, 1});
+    Posted& posted = prepare(pattern, context, Flags::tagged | Flags::report);
+    posted.sink.assign({&buffer, 1});
     posted.express_room = buffer.iov_len + 1;
-    tagged_.post_directed(posted);
+    tagged_.post_plain(posted);
     return true;
   }
-  /// Any receive. `source` is null for any sender.
-  Status post(Correspondent* source, const Receive& receive);
+  /// Any receive. `source` is null for any sender. The bytes go to `sink`.
+  Status post(Correspondent* source, const Receive& receive, const Scatter& sink);
   Status cancel(void* context);
 
   /// The express way for a frame that is one tagged message with a plain receive waiting. The
@@ -112,8 +113,7 @@ class Inbox final : private Recipient {
             .has_data = message.has_data};
   }
   Matcher& matcher_for(bool tagged) { return tagged ? tagged_ : untagged_; }
-  [[gnu::always_inline]] Posted& prepare(const Pattern& pattern, void* context, Flags flags,
-                                         Segments segments) {
+  [[gnu::always_inline]] Posted& prepare(const Pattern& pattern, void* context, Flags flags) {
     Posted& posted = *spare_;
     spare_ = posted.next_spare;
     posted.pattern.source = pattern.source;
@@ -121,7 +121,6 @@ class Inbox final : private Recipient {
     posted.pattern.ignore = pattern.ignore;
     posted.context = context;
     posted.flags = flags;
-    posted.sink.assign(segments);
     return posted;
   }
   static Pattern pattern_of(Correspondent* source, const Receive& receive) {
@@ -132,11 +131,12 @@ class Inbox final : private Recipient {
 
   // Receives, in inbox_receives.cpp.
   void peek(Correspondent* source, const Receive& receive);
-  Status receive_claimed(const Receive& receive);
-  Posted& prepare_any(Correspondent* source, const Receive& receive);
+  Status receive_claimed(const Receive& receive, const Scatter& sink);
+  Posted& prepare_any(Correspondent* source, const Receive& receive, const Scatter& sink);
   void withdraw(Posted& receive, Status status);
 
   // Messages, in inbox.cpp.
+  bool deliver_whole(const Arrival& message, bool tagged, ByteView bytes);
   Status on_end(Incoming& transfer) override;
   Delivery bind(Posted& receive, const Arrival& message);
   Incoming& begin_delivery(const Delivery& delivery, Correspondent& sender);

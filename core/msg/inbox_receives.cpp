@@ -3,12 +3,10 @@
 
 namespace weft::msg {
 
-Status Inbox::post(Correspondent* source, const Receive& receive) {
+Status Inbox::post(Correspondent* source, const Receive& receive, const Scatter& sink) {
   const bool multi = has(receive.flags, Flags::multi_receive);
   const bool looks = has(receive.flags, Flags::peek | Flags::claim);
-  if (receive.segments.size() > max_segments ||
-      (multi && (looks || receive.segments.size() != 1)) ||
-      (has(receive.flags, Flags::discard) && !looks)) {
+  if ((multi && (looks || !sink.contiguous())) || (has(receive.flags, Flags::discard) && !looks)) {
     return Status::invalid_argument;
   }
   if (has(receive.flags, Flags::peek)) {
@@ -16,10 +14,10 @@ Status Inbox::post(Correspondent* source, const Receive& receive) {
     return Status::ok;
   }
   if (!intake_.has_room()) return Status::again;
-  if (has(receive.flags, Flags::claim)) return receive_claimed(receive);
+  if (has(receive.flags, Flags::claim)) return receive_claimed(receive, sink);
 
   Matcher& matcher = matcher_for(has(receive.flags, Flags::tagged));
-  Posted& posted = prepare_any(source, receive);
+  Posted& posted = prepare_any(source, receive, sink);
   const Pattern pattern = posted.pattern;
   Held* held = matcher.holds_any() ? matcher.find(pattern) : nullptr;
   if (held == nullptr || multi) matcher.post(posted);
@@ -33,14 +31,14 @@ Status Inbox::post(Correspondent* source, const Receive& receive) {
   return Status::ok;
 }
 
-Posted& Inbox::prepare_any(Correspondent* source, const Receive& receive) {
+Posted& Inbox::prepare_any(Correspondent* source, const Receive& receive, const Scatter& sink) {
   if (spare_ == nullptr) {
     tagged_.reserve(receives_.size() + 1);
     untagged_.reserve(receives_.size() + 1);
     recycle(receives_.emplace_back());
   }
-  Posted& posted =
-      prepare(pattern_of(source, receive), receive.context, receive.flags, receive.segments);
+  Posted& posted = prepare(pattern_of(source, receive), receive.context, receive.flags);
+  posted.sink = sink;
   const bool is_plain = posted.sink.contiguous() && has(receive.flags, Flags::report) &&
                         !has(receive.flags, Flags::multi_receive);
   posted.express_room = is_plain ? posted.sink.size() + 1 : 0;
@@ -74,12 +72,12 @@ void Inbox::peek(Correspondent* source, const Receive& receive) {
   }
 }
 
-Status Inbox::receive_claimed(const Receive& receive) {
+Status Inbox::receive_claimed(const Receive& receive, const Scatter& sink) {
   auto entry = claimed_.extract(receive.context);
   if (entry.empty()) return Status::not_found;
   Held::Owner& held = entry.mapped();
   if (!has(receive.flags, Flags::discard)) {
-    deliver(prepare_any(nullptr, receive), std::move(held));
+    deliver(prepare_any(nullptr, receive, sink), std::move(held));
     return Status::ok;
   }
   completions_.queue({.context = receive.context,

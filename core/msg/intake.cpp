@@ -25,14 +25,18 @@ void Intake::begin(Incoming& transfer, const Packet& packet) {
   absorb(transfer, packet.payload);
 }
 
+std::optional<Lease> Intake::lease_sink(const Incoming& transfer) {
+  return regions_.lease(transfer.ranges.view(), {.write = true}, transfer.admitted);
+}
+
 void Intake::absorb(Incoming& transfer, ByteView bytes) {
-  if (!transfer.into_region) {
+  if (!transfer.into_region()) {
     transfer.sink.fill(transfer.progress, bytes);
-  } else if (const auto lease = regions_.lease(transfer.ranges.view(), {.write = true})) {
+  } else if (const auto lease = lease_sink(transfer)) {
     lease->memory.fill(transfer.progress, bytes);
   } else {
     transfer.status = Status::access_denied;
-    transfer.into_region = false;
+    transfer.admitted = 0;
     transfer.sink = {};
   }
   transfer.progress += bytes.size();
@@ -42,6 +46,7 @@ void Intake::absorb(Incoming& transfer, ByteView bytes) {
 void Intake::fetch(Incoming& transfer) {
   transfer.hook.unlink();
   transfer.registration = {};
+  transfer.pin.reset();
   transfer.stage = Incoming::Stage::awaiting_reply;
   outbox_.send(*transfer.peer, {.header = control_header(PacketKind::fetch, transfer.senders_id),
                                 .other = transfer.id,
@@ -78,8 +83,8 @@ void Intake::end(Incoming& transfer, Status status) {
   Correspondent& peer = *transfer.peer;
   if (peer.stream == &transfer) peer.stream = nullptr;
   end_share(transfer);
-  const bool direct =
-      transfer.stage == Incoming::Stage::copying || transfer.stage == Incoming::Stage::reading;
+  const bool direct = transfer.stage != Incoming::Stage::awaiting_reply &&
+                      transfer.stage != Incoming::Stage::streaming;
   const std::uint64_t fetched = direct && status == Status::ok ? transfer.length : 0;
   statistics_.zero_copy_bytes += fetched;
 
@@ -96,7 +101,9 @@ void Intake::end(Incoming& transfer, Status status) {
 void Intake::fail(Correspondent& peer) {
   transfers_.for_each([&](Incoming& transfer) {
     if (transfer.peer != &peer) return;
-    transport_.claim_own_ticket(transfer.ticket);
+    if (!transport_.claim_own_ticket(transfer.ticket) && transfer.share_pending) {
+      peer.shm->reader.bar_copy();
+    }
     end(transfer, transport_.roster().explain(peer));
   });
 }

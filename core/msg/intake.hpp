@@ -26,6 +26,7 @@ class Intake {
   bool on_fragment(Correspondent& peer, ByteView bytes);
   bool on_refuse(Correspondent& peer, const Control& refuse);
   bool on_shared(Correspondent& peer, const Control& shared);
+  bool on_verified(Correspondent& peer, const Control& verified);
   void on_read_finished(TransferId id);
 
   bool has_work() const { return !pulling_.empty(); }
@@ -38,6 +39,7 @@ class Intake {
 
  private:
   void absorb(Incoming& transfer, ByteView bytes);
+  std::optional<Lease> lease_sink(const Incoming& transfer);
   void fetch(Incoming& transfer);
   void end(Incoming& transfer, Status status);
 
@@ -46,6 +48,7 @@ class Intake {
   void copy(Incoming& transfer, std::uint64_t until);
   void end_share(Incoming& transfer);
   void finish_copy(Incoming& transfer);
+  void finish_pull(Incoming& transfer);
   bool start_reads(Incoming& transfer);
 
   peer::Transport& transport_;

@@ -3,6 +3,9 @@
 // One core cannot saturate memory, so the sender is invited to copy the second half. Both race
 // for a ticket in shared memory, and the receiver never waits for a sender that is busy elsewhere.
 // Whatever goes wrong, the bytes can still be asked for in packets.
+//
+// A region may be withdrawn at any time. One that the HCA writes is pinned meanwhile, so that
+// withdrawing waits. One that was read from a peer counts only once the peer has verified it.
 #include "core/msg/intake.hpp"
 
 namespace weft::msg {
@@ -81,10 +84,9 @@ void Intake::offer_share(Incoming& transfer) {
 }
 
 void Intake::copy(Incoming& transfer, std::uint64_t until) {
-  const auto lease =
-      transfer.into_region ? regions_.lease(transfer.ranges.view(), {.write = true}) : std::nullopt;
+  const auto lease = transfer.into_region() ? lease_sink(transfer) : std::nullopt;
   const std::uint64_t from = std::exchange(transfer.progress, until);
-  if ((transfer.into_region && !lease) || !transfer.peer->can_copy() ||
+  if ((transfer.into_region() && !lease) || !transfer.peer->can_copy() ||
       !lane::ShmLane::copy_from(*transfer.peer->shm, transfer.sink.start() + from,
                                 transfer.exposure.address + from, until - from)) {
     transfer.status = Status::system_error;
@@ -99,7 +101,23 @@ void Intake::finish_copy(Incoming& transfer) {
   end_share(transfer);
   transfer.ticket = 0;
   if (std::exchange(transfer.status, Status::ok) != Status::ok) return fetch(transfer);
-  end(transfer, Status::ok);
+  finish_pull(transfer);
+}
+
+void Intake::finish_pull(Incoming& transfer) {
+  if (transfer.completion.operation != Operation::read) return end(transfer, Status::ok);
+  transfer.hook.unlink();
+  transfer.stage = Incoming::Stage::verifying;
+  outbox_.send(*transfer.peer,
+               {.header = control_header(PacketKind::verify, std::exchange(transfer.senders_id, 0)),
+                .other = transfer.id,
+                .length = transfer.length});
+}
+
+bool Intake::on_verified(Correspondent& peer, const Control& verified) {
+  Incoming* transfer = transfers_.find(verified.header.id, peer, Incoming::Stage::verifying);
+  if (transfer != nullptr) end(*transfer, static_cast<Status>(verified.code));
+  return transfer != nullptr;
 }
 
 bool Intake::on_shared(Correspondent& peer, const Control& shared) {
@@ -117,6 +135,13 @@ bool Intake::start_reads(Incoming& transfer) {
     if (transfer.reads_pending == 0) fetch(transfer);
     return false;
   }
+  if (transfer.into_region() && !transfer.pin) {
+    transfer.pin = regions_.pin(transfer.ranges.view().front(), transfer.admitted);
+    if (!transfer.pin) {
+      end(transfer, Status::access_denied);
+      return true;
+    }
+  }
   const std::uint64_t before = transfer.progress;
   while (transfer.progress != transfer.length) {
     const std::size_t started =
@@ -126,7 +151,10 @@ bool Intake::start_reads(Incoming& transfer) {
                                          .remote_key = transfer.exposure.remote_key,
                                          .size = transfer.length - transfer.progress,
                                          .token = transfer.id});
-    if (started == 0) return transfer.progress != before;
+    if (started == 0) {
+      if (transfer.reads_pending == 0) transfer.pin.reset();
+      return transfer.progress != before;
+    }
     transfer.progress += started;
     ++transfer.reads_pending;
   }
@@ -136,10 +164,9 @@ bool Intake::start_reads(Incoming& transfer) {
 
 void Intake::on_read_finished(TransferId id) {
   Incoming* transfer = transfers_.find(id);
-  if (transfer == nullptr) return;
-  if (--transfer->reads_pending == 0 && transfer->progress == transfer->length) {
-    end(*transfer, Status::ok);
-  }
+  if (transfer == nullptr || --transfer->reads_pending != 0) return;
+  transfer->pin.reset();
+  if (transfer->progress == transfer->length) finish_pull(*transfer);
 }
 
 bool Intake::advance() {

@@ -67,7 +67,8 @@ struct Held {
   std::uint64_t tag = 0;
   std::uint64_t data = 0;
   std::uint64_t length = 0;
-  std::uint32_t offer = 0;  ///< If not 0, the sender's transfer; the payload is its Exposure.
+  std::uint32_t offer = 0;        ///< If not 0, the sender's transfer; the payload is its Exposure.
+  std::uint32_t awaits_done = 0;  ///< If not 0, the transfer of a whole, synchronous message.
   bool has_data = false;
 };
 
@@ -88,10 +89,11 @@ class Matcher {
   /// Keeps matching fast with this many receives posted.
   void reserve(std::size_t receives);
   void post(Posted& receive);
-  /// Whether nothing is held, and post_directed would do for a receive from one sender.
+  /// Whether nothing is held, and post_plain would do for the receive.
   bool is_plain(std::uint64_t ignore) const { return ((ignore & ~loose_) | held_count_) == 0; }
-  void post_directed(Posted& receive) {
+  void post_plain(Posted& receive) {
     receive.order = ++last_order_;
+    if (receive.pattern.source == nullptr) receive.census = &++any_source_count_;
     file(receive);
   }
   static void remove(Posted& receive) {

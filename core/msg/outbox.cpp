@@ -43,9 +43,7 @@ Status Outbox::admit(Correspondent& peer, Flags flags) {
   return transfers_.has_room() ? Status::ok : Status::again;
 }
 
-Status Outbox::send(Correspondent& peer, const Send& send) {
-  if (send.segments.size() > max_segments) return Status::invalid_argument;
-  const Scatter source(send.segments);
+Status Outbox::send(Correspondent& peer, const Send& send, const Scatter& source) {
   if (has(send.flags, Flags::inject) && source.size() > max_inject_size) return Status::too_large;
   if (const Status admitted = admit(peer, send.flags); admitted != Status::ok) return admitted;
 
@@ -53,7 +51,8 @@ Status Outbox::send(Correspondent& peer, const Send& send) {
   // that counts on buffering must not work on one day and hang on the next.
   const bool eager = source.size() <= (peer.is_full ? max_inject_size : eager_limit(peer));
   const bool offered = !eager || (source.contiguous() && prefers_single_copy(peer, source.size()));
-  const bool wants_done = offered || has(send.flags, Flags::confirm);
+  const bool synchronous = has(send.flags, Flags::synchronous);
+  const bool wants_done = offered || synchronous || has(send.flags, Flags::confirm);
   if (!wants_done && send_whole(peer, send, source, 0)) {
     completions_.finish_send(send.context, operation_of_send(send.flags), send.flags);
     return Status::ok;
@@ -69,9 +68,9 @@ Status Outbox::send(Correspondent& peer, const Send& send) {
     return Status::ok;
   }
   transfer.opening.envelope = envelope_of(send.flags, send.tag, send.data);
-  if (offered) {
+  if (offered || synchronous) {  // A plain offer is answered only once it is received.
     transfer.opening.envelope.header.flags |=
-        PacketHeader::offered | (eager ? PacketHeader::eager : 0);
+        PacketHeader::offered | (eager && !synchronous ? PacketHeader::eager : 0);
   }
   set_source(transfer, source, send.flags);
   submit(transfer);
@@ -184,13 +183,31 @@ void Outbox::end(Outgoing& transfer, Status status) {
   transfers_.destroy(transfer);
 }
 
+void Outbox::end_fetched(Outgoing& transfer, std::uint64_t fetched, Status status) {
+  if (transfer.opening.offered()) {
+    transport_.roster().count_fetched(*transfer.peer, std::min(fetched, transfer.opening.length));
+  }
+  end(transfer, status);
+}
+
 bool Outbox::on_done(Correspondent& peer, const Control& done) {
   Outgoing* transfer = transfers_.find(done.header.id, peer, Outgoing::Stage::awaiting);
   if (transfer == nullptr) return false;
-  if (transfer->opening.offered()) {
-    transport_.roster().count_fetched(peer, std::min(done.length, transfer->opening.length));
-  }
-  end(*transfer, static_cast<Status>(done.code));
+  end_fetched(*transfer, done.length, static_cast<Status>(done.code));
+  return true;
+}
+
+// Nothing stops a peer from reading memory that was offered, so the read counts only if the region
+// is still there afterwards.
+bool Outbox::on_verify(Correspondent& peer, const Control& verify) {
+  Outgoing* transfer = transfers_.find(verify.header.id, peer, Outgoing::Stage::awaiting);
+  if (transfer == nullptr || !transfer->from_region()) return false;
+  const bool stands =
+      regions_.lease(transfer->ranges.view(), {.read = true}, transfer->admitted).has_value();
+  const Status status = stands ? Status::ok : Status::access_denied;
+  if (!stands) transfer->registration.revoke();
+  end_fetched(*transfer, verify.length, status);
+  send_status(peer, PacketKind::verified, verify.other, status);
   return true;
 }
 
@@ -211,7 +228,7 @@ bool Outbox::on_share(Correspondent& peer, const Control& share) {
   // Having lost the ticket, the transfer may be over already.
   if (!transport_.claim_peers_ticket(peer, share.code)) return true;
   const Outgoing* transfer = transfers_.find(share.header.id, peer, Outgoing::Stage::awaiting);
-  if (transfer == nullptr || transfer->from_region || !transfer->source.contiguous() ||
+  if (transfer == nullptr || transfer->from_region() || !transfer->source.contiguous() ||
       share.offset > transfer->source.size() ||
       share.length > transfer->source.size() - share.offset) {
     return false;

@@ -43,8 +43,8 @@ class Outbox {
     return {{.flags = static_cast<std::uint8_t>(wire_flags(flags))}, tag, data};
   }
 
-  /// Any message.
-  Status send(Correspondent& peer, const Send& send);
+  /// Any message. Its bytes are those of `source`.
+  Status send(Correspondent& peer, const Send& send, const Scatter& source);
   void send(Correspondent& peer, const Control& control);
   /// Answers a whole message that wants a `done`. The answers of one round share frames.
   void confirm(Correspondent& peer, TransferId id);
@@ -64,6 +64,7 @@ class Outbox {
 
   // These return false if the packet makes no sense.
   bool on_done(Correspondent& peer, const Control& done);
+  bool on_verify(Correspondent& peer, const Control& verify);
   bool on_fetch(Correspondent& peer, const Control& fetch);
   bool on_share(Correspondent& peer, const Control& share);
 
@@ -104,8 +105,10 @@ class Outbox {
   // Word by word: a struct built in pieces and then copied whole stalls on its own stores.
   static std::byte* store_envelope(std::byte* to, Flags flags, std::size_t size, std::uint64_t tag,
                                    std::uint64_t data, TransferId id = 0) {
-    const std::uint64_t header =
-        header_word(PacketKind::message, wire_flags(flags), sizeof(Envelope) + size, id);
+    const bool synchronous = id != 0 && has(flags, Flags::synchronous);
+    const std::uint64_t header = header_word(
+        PacketKind::message, wire_flags(flags) | (synchronous ? PacketHeader::synchronous : 0),
+        sizeof(Envelope) + size, id);
     return store(store(store(to, header), tag), data);
   }
   bool send_whole(Correspondent& peer, const Send& send, const Scatter& source, TransferId id);
@@ -119,6 +122,7 @@ class Outbox {
   std::size_t write_opening(Outgoing& transfer, lane::Frame room);
   static std::size_t write_fragment(Outgoing& transfer, lane::Frame room);
   void dequeue(Outgoing& transfer);
+  void end_fetched(Outgoing& transfer, std::uint64_t fetched, Status status);
   void end(Outgoing& transfer, Status status);
 
   peer::Transport& transport_;

@@ -76,9 +76,10 @@ std::size_t Outbox::write_packet(Outgoing& transfer, lane::Frame room, bool fram
   if (!frame_is_empty && room.size() < std::min(size_of_rest(transfer), lane::min_frame_size)) {
     return 0;
   }
-  const auto lease =
-      transfer.from_region ? regions_.lease(transfer.ranges.view(), {.read = true}) : std::nullopt;
-  if (transfer.from_region && !lease) {
+  const auto lease = transfer.from_region()
+                         ? regions_.lease(transfer.ranges.view(), {.read = true}, transfer.admitted)
+                         : std::nullopt;
+  if (transfer.from_region() && !lease) {
     // Queued, not sent: the lane has a reservation open.
     queue(*transfer.peer, {.header = control_header(PacketKind::refuse, transfer.opening.reply_to),
                            .code = static_cast<std::uint32_t>(Status::access_denied)});

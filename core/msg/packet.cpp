@@ -47,10 +47,12 @@ bool parse_control(ByteView bytes, Packet& packet) {
   switch (packet.kind()) {
     case PacketKind::done:
     case PacketKind::shared:
+    case PacketKind::verified:
       return is_status;
     case PacketKind::refuse:
       return is_status && code != 0;
     case PacketKind::fetch:
+    case PacketKind::verify:
       return packet.control.other != 0;
     case PacketKind::share:
       return true;

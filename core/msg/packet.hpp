@@ -24,13 +24,16 @@ enum class PacketKind : std::uint8_t {
   share,     ///< If you win ticket `code`, copy `length` bytes from `offset` to `address`.
   shared,    ///< My share is copied, with status `code`.
   throttle,  ///< If `code` is 1, offer messages instead of sending them; if 0, stop doing so.
+  verify,    ///< I took `length` bytes of your region myself, for `other`. Is it still exposed?
+  verified,  ///< If `code` is 0, the region outlasted your read.
 };
 
 struct PacketHeader {
   static constexpr std::uint8_t tagged = static_cast<std::uint8_t>(Flags::tagged);
   static constexpr std::uint8_t has_data = static_cast<std::uint8_t>(Flags::has_data);
-  static constexpr std::uint8_t offered = 1;  ///< The bytes wait at the sender.
-  static constexpr std::uint8_t eager = 8;    ///< Take them even if no receive is posted.
+  static constexpr std::uint8_t offered = 1;       ///< The bytes wait at the sender.
+  static constexpr std::uint8_t eager = 8;         ///< Take them even if no receive is posted.
+  static constexpr std::uint8_t synchronous = 16;  ///< Answer a message only once it is received.
 
   PacketKind kind{};
   std::uint8_t flags = 0;

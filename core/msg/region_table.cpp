@@ -6,20 +6,29 @@
 #include "core/base/identity.hpp"
 
 namespace weft {
+namespace {
+
+Result<std::uintptr_t> address_of_memory(const void* start, std::size_t size) {
+  const auto address = reinterpret_cast<std::uintptr_t>(start);
+  if (address + size >= address) return address;
+  return fail(Status::invalid_argument, "a region of {} bytes at {:#x} runs past all memory", size,
+              address);
+}
+
+auto no_such_region(RegionKey key) {
+  return fail(Status::not_found, "no region has key {:#x}", key);
+}
+
+}  // namespace
 
 Result<RegionKey> RegionTable::Impl::expose(const RegionOptions& options) {
-  const auto start = reinterpret_cast<std::uintptr_t>(options.start);
-  if (start + options.size < start) {
-    return fail(Status::invalid_argument, "a region of {} bytes at {:#x} runs past all memory",
-                options.size, start);
-  }
-  const Region region{static_cast<std::byte*>(options.start),
-                      options.size,
-                      options.remote_base.value_or(start),
-                      {options.remote_read, options.remote_write}};
+  const Result<std::uintptr_t> start = address_of_memory(options.start, options.size);
+  if (!start) return fail(start);
   // The top bit stays clear: libfabric takes a key of all ones for "no key".
   const RegionKey key = options.key ? *options.key : random_id() >> 1;
   const std::lock_guard lock(mutex_);
+  const Region region{{*start, options.size, options.remote_base.value_or(*start), ++generation_},
+                      {options.remote_read, options.remote_write}};
   if (!regions_.emplace(key, region).second) {
     return fail(Status::in_use, "key {:#x} names another region; choose a different one", key);
   }
@@ -27,15 +36,72 @@ Result<RegionKey> RegionTable::Impl::expose(const RegionOptions& options) {
 }
 
 Result<> RegionTable::Impl::withdraw(RegionKey key) {
-  const std::lock_guard lock(mutex_);
-  if (regions_.erase(key) == 0) return fail(Status::not_found, "no region has key {:#x}", key);
+  std::unique_lock lock(mutex_);
+  if (regions_.erase(key) == 0) return no_such_region(key);
+  wait_for_pins(lock, key);
   return {};
+}
+
+Result<> RegionTable::Impl::attach(RegionKey key, void* start, std::size_t size) {
+  const Result<std::uintptr_t> address = address_of_memory(start, size);
+  if (!address) return fail(address);
+  const std::lock_guard lock(mutex_);
+  const auto found = regions_.find(key);
+  if (found == regions_.end()) return no_such_region(key);
+  const auto overlaps = [&](const Piece& piece) {
+    return piece.size != 0 && piece.base < *address + size && *address < piece.base + piece.size;
+  };
+  auto& attached = found->second.attached;
+  const auto next = attached.lower_bound(*address);
+  if (overlaps(found->second.first) || attached.contains(*address) ||
+      (next != attached.end() && next->first < *address + size) ||
+      (next != attached.begin() && overlaps(std::prev(next)->second))) {
+    return fail(Status::in_use, "some of the {} bytes at {:#x} are in the region already", size,
+                *address);
+  }
+  attached.emplace_hint(next, *address, Piece{*address, size, *address, ++generation_});
+  return {};
+}
+
+Result<> RegionTable::Impl::detach(RegionKey key, const void* start) {
+  const auto address = reinterpret_cast<std::uintptr_t>(start);
+  std::unique_lock lock(mutex_);
+  const auto found = regions_.find(key);
+  if (found == regions_.end()) return no_such_region(key);
+  if (found->second.attached.erase(address) == 0) {
+    return fail(Status::not_found, "nothing is attached at {:#x}", address);
+  }
+  wait_for_pins(lock, key);
+  return {};
+}
+
+// The endpoint's own thread, or else the service thread, sees the HCA finish.
+void RegionTable::Impl::wait_for_pins(std::unique_lock<std::mutex>& lock, RegionKey key) {
+  const msg::Generation withdrawn = ++generation_;
+  unpinned_.wait(lock, [&] {
+    return std::ranges::none_of(pins_, [&](const msg::PinnedRange& pin) {
+      return pin.key == key && pin.generation < withdrawn;
+    });
+  });
+}
+
+msg::Pin RegionTable::Impl::pin(const RemoteRange& range, msg::Generation admitted) {
+  const auto held = lease({&range, 1}, {.write = true}, admitted);
+  if (!held) return {};
+  const auto place = pins_.insert(pins_.end(), {range.key, generation_});
+  return {&*place, {this, place}};
+}
+
+void msg::Unpin::operator()(const PinnedRange*) const {
+  const std::lock_guard lock(table->mutex_);
+  table->pins_.erase(place);
+  table->unpinned_.notify_all();
 }
 
 Result<> RegionTable::Impl::count_writes(RegionKey key, Counter* counter) {
   const std::lock_guard lock(mutex_);
   const auto found = regions_.find(key);
-  if (found == regions_.end()) return fail(Status::not_found, "no region has key {:#x}", key);
+  if (found == regions_.end()) return no_such_region(key);
   found->second.writes = counter;
   counts_writes_ = true;
   return {};
@@ -53,19 +119,28 @@ void RegionTable::Impl::note_write(std::span<const RemoteRange> ranges) {
   }
 }
 
+const RegionTable::Impl::Piece* RegionTable::Impl::Region::piece_with(
+    const RemoteRange& range) const {
+  if (first.holds(range)) return &first;
+  const auto next = attached.upper_bound(range.address);
+  if (next == attached.begin()) return nullptr;
+  const Piece& piece = std::prev(next)->second;
+  return piece.holds(range) ? &piece : nullptr;
+}
+
 std::optional<msg::Lease> RegionTable::Impl::lease(std::span<const RemoteRange> ranges,
-                                                   msg::Rights needed) {
-  msg::Lease lease{std::unique_lock(mutex_)};
+                                                   msg::Rights needed, msg::Generation admitted) {
+  msg::Lease lease{std::unique_lock(mutex_), generation_};
   for (const RemoteRange& range : ranges) {
     const auto found = regions_.find(range.key);
     if (found == regions_.end()) return std::nullopt;
     const Region& region = found->second;
-    const std::uint64_t offset = range.address - region.base;
-    if (offset > region.size || range.size > region.size - offset ||
-        (needed.read && !region.rights.read) || (needed.write && !region.rights.write)) {
+    const Piece* piece = region.piece_with(range);
+    if (piece == nullptr || piece->since > admitted || (needed.read && !region.rights.read) ||
+        (needed.write && !region.rights.write)) {
       return std::nullopt;
     }
-    const std::uintptr_t place = reinterpret_cast<std::uintptr_t>(region.start) + offset;
+    const std::uintptr_t place = piece->start + (range.address - piece->base);
     lease.memory.append({reinterpret_cast<void*>(place), range.size});
   }
   return lease;
@@ -79,6 +154,12 @@ Result<RegionKey> RegionTable::expose(const RegionOptions& options) {
 }
 
 Result<> RegionTable::withdraw(RegionKey key) { return impl_->withdraw(key); }
+
+Result<> RegionTable::attach(RegionKey key, void* start, std::size_t size) {
+  return impl_->attach(key, start, size);
+}
+
+Result<> RegionTable::detach(RegionKey key, const void* start) { return impl_->detach(key, start); }
 
 Result<> RegionTable::count_writes(RegionKey key, Counter* counter) {
   return impl_->count_writes(key, counter);

@@ -9,6 +9,7 @@ void Responder::on_read(Correspondent& peer, const Packet& packet) {
   auto lease = regions_.lease(packet.ranges.view(), {.read = true});
   if (!lease) return outbox_.send_status(peer, PacketKind::refuse, to, Status::access_denied);
   const Scatter memory = lease->memory;
+  const Generation admitted = lease->generation;
 
   // A small read is copied now, so that no later write can show in it.
   if (memory.size() <= max_ordered_size) {
@@ -24,7 +25,7 @@ void Responder::on_read(Correspondent& peer, const Packet& packet) {
   if (transfer.wants_done) transfer.opening.envelope.header.flags = PacketHeader::offered;
   Outbox::set_source(transfer, memory, Flags::none);
   transfer.ranges = packet.ranges;
-  transfer.from_region = true;
+  transfer.admitted = admitted;
   transfer.operation = Operation::remote_read;
   outbox_.submit(transfer);
 }
@@ -49,7 +50,7 @@ void Responder::on_write(Correspondent& peer, const Packet& packet) {
   Incoming& transfer = create(peer, packet);
   if (const auto lease = regions_.lease(packet.ranges.view(), {.write = true})) {
     transfer.sink = lease->memory;
-    transfer.into_region = true;
+    transfer.admitted = lease->generation;
   } else {
     transfer.status = Status::access_denied;
   }

@@ -6,6 +6,7 @@
 
 #include "core/msg/matcher.hpp"
 #include "core/msg/packet.hpp"
+#include "core/msg/region_table.hpp"
 #include "core/verbs/registration_cache.hpp"
 
 // A transfer is anything that does not fit one `message` packet. Its bytes either follow its
@@ -15,11 +16,14 @@ namespace weft::msg {
 struct Outgoing {
   enum class Stage : std::uint8_t { opening, streaming, awaiting };
 
+  /// The source is `ranges` of this endpoint, looked up at each use.
+  bool from_region() const { return admitted != 0; }
+
   Hook hook;
   TransferId id = 0;
   Stage stage = Stage::opening;
   bool wants_done = false;
-  bool from_region = false;  ///< The source is `ranges` of this endpoint, looked up at each use.
+  Generation admitted = 0;
   Correspondent* peer = nullptr;
   Opening opening;
   Ranges ranges;
@@ -45,14 +49,17 @@ class Recipient {
 };
 
 struct Incoming {
-  enum class Stage : std::uint8_t { awaiting_reply, streaming, copying, reading };
+  enum class Stage : std::uint8_t { awaiting_reply, streaming, copying, reading, verifying };
+
+  /// The sink is `ranges` of this endpoint, looked up at each use.
+  bool into_region() const { return admitted != 0; }
 
   Hook hook;
   TransferId id = 0;
   TransferId senders_id = 0;  ///< Gets a `done`, unless it is 0.
   Stage stage = Stage::awaiting_reply;
   Status status = Status::ok;
-  bool into_region = false;  ///< The sink is `ranges` of this endpoint, looked up at each use.
+  Generation admitted = 0;
   bool share_pending = false;
   Correspondent* peer = nullptr;
   Recipient* recipient = nullptr;
@@ -61,6 +68,7 @@ struct Incoming {
   std::uint64_t progress = 0;
   peer::Exposure exposure;
   verbs::Registration registration;
+  Pin pin;  ///< While the HCA writes to a region.
   std::uint32_t reads_pending = 0;
   std::uint32_t ticket = 0;
 

@@ -21,7 +21,9 @@ Result<PeerId> AddressTable::Impl::insert(const lane::EndpointAddress& address) 
   if (entries_.size() == no_entry) return fail(Status::no_resources, "the address table is full");
   if (entries_.size() == 2 * chains_.size()) {
     chains_ = std::vector<std::uint32_t>(entries_.size(), no_entry);
-    for (std::uint32_t index = 0; index < entries_.size(); ++index) link(index);
+    for (std::uint32_t index = 0; index < entries_.size(); ++index) {
+      if (holds(index)) link(index);
+    }
   }
   entries_.push_back({address});
   link(entries_.size() - 1);
@@ -36,9 +38,11 @@ Result<> AddressTable::Impl::remove(PeerId peer) {
   std::uint32_t* link = &chains_[chain_of(endpoint)];
   while (*link != peer) link = &entries_[*link].next;
   *link = entries_[peer].next;
-  free_.push(peer);
   lock.unlock();
   for (const Observer& observer : observers_) observer(peer, endpoint);
+  // Only now: an endpoint that still knew the index would send the next peer's messages here.
+  lock.lock();
+  free_.push(peer);
   return {};
 }
 

@@ -24,7 +24,7 @@ class AddressTable::Impl {
   std::optional<lane::EndpointAddress> lookup(PeerId peer) const;
   PeerId find(std::uint64_t endpoint) const;
 
-  /// The observer is called after each removal, and may use the table.
+  /// The observer is called after each removal, before the index is reused. It may use the table.
   Observers::iterator observe(Observer observer);
   void stop_observing(Observers::iterator observer);
 

@@ -71,14 +71,20 @@ void Roster::update_statistics() {
   }
 }
 
+std::string Roster::name_of(Peer& peer) {
+  const PeerId id = id_of(peer);
+  if (id == any_peer) return "a peer";
+  const std::string name = names_ ? names_(id) : "";
+  return name.empty() ? fmt::format("peer {}", id) : name;
+}
+
 void Roster::fail(Peer& peer, Status fate, std::string_view reason) {
   if (peer.failed()) return;
   set_path(peer, Path::none);
   peer.fate = fate;
-  const PeerId id = id_of(peer);
-  peer.failure = fmt::format(
-      "{} {} ({}): {}", fate == Status::unreachable ? "cannot reach" : "lost",
-      id == any_peer ? "a peer" : fmt::format("peer {}", id), lane::describe(peer.address), reason);
+  peer.failure =
+      fmt::format("{} {} ({}): {}", fate == Status::unreachable ? "cannot reach" : "lost",
+                  name_of(peer), lane::describe(peer.address), reason);
   newly_failed_.push_back(&peer);
 }
 

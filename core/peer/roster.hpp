@@ -47,11 +47,13 @@ class Roster {
   /// Logs why the peer failed, once, and gives the status for its operations.
   Status explain(Peer& peer);
   void set_explaining(bool on) { explaining_ = on; }
+  void set_names(std::function<std::string(PeerId)> names) { names_ = std::move(names); }
   /// Peers whose lanes and operations have yet to be cleared.
   std::vector<Peer*>& newly_failed() { return newly_failed_; }
 
  private:
   Peer* resolve(PeerId id);
+  std::string name_of(Peer& peer);
   Traffic& total_of(const Peer& peer, Path path);
   void account(Peer& peer);
 
@@ -61,6 +63,7 @@ class Roster {
   Factory factory_;
   Statistics& statistics_;
   bool explaining_ = true;
+  std::function<std::string(PeerId)> names_;
   std::vector<std::unique_ptr<Peer>> peers_;
   std::unordered_map<std::uint64_t, Peer*> by_endpoint_;
   std::vector<Peer*> newly_failed_;

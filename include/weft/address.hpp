@@ -41,8 +41,8 @@ class WEFT_API AddressTable {
   /// are no address or one of another protocol version.
   Result<PeerId> insert(const Address& address);
 
-  /// Frees the index. Operations already started with it go on. This counts as a call on each
-  /// endpoint that uses the table.
+  /// Frees the index. Operations already started with it go on, and their completions name
+  /// any_peer. This counts as a call on each endpoint that uses the table.
   Result<> remove(PeerId peer);
 
   std::optional<Address> lookup(PeerId peer) const;

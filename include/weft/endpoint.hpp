@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -44,6 +45,9 @@ enum class Flags : std::uint16_t {
   discard = 1 << 7,  ///< With `peek` or `claim`, drops the message.
   /// One segment takes message after message until less than the minimum is left.
   multi_receive = 1 << 8,
+  /// A send completes only once a receive has taken it, or it was discarded. A claim alone does
+  /// not complete it.
+  synchronous = 1 << 9,
 };
 
 constexpr Flags operator|(Flags a, Flags b) {
@@ -71,6 +75,24 @@ struct Receive {
   std::uint64_t ignore = 0;  ///< Tag bits that need not match.
   void* context = nullptr;
   Flags flags = Flags::report;
+};
+
+/// Stands in for a message's segments where they would be too many. Weft has it copy a piece at a
+/// time, straight to or from a lane's buffers, so the message is never packed whole.
+///
+/// The pieces come in order, each byte once. A call may come on any thread, the service thread
+/// too, but never two at a time, and must not call the endpoint.
+class Packer {
+ public:
+  /// A send's length, or the most that a receive takes.
+  virtual std::size_t size() const noexcept = 0;
+  /// For a send: fills all of `piece` with the message's bytes from `offset`.
+  virtual void pack(std::size_t offset, std::span<std::byte> piece) noexcept = 0;
+  /// For a receive: stores the message's bytes from `offset`.
+  virtual void unpack(std::size_t offset, std::span<const std::byte> piece) noexcept = 0;
+
+ protected:
+  ~Packer() = default;
 };
 
 /// A read or a write. Both sides must add up to the same size.
@@ -128,6 +150,10 @@ class WEFT_API Endpoint {
 
   Status send(const Send& send) noexcept;
   Status receive(const Receive& receive) noexcept;
+  /// The same with no segments. `packer` must stay until the operation ends. The other side need
+  /// not use one. Flags::multi_receive does not apply.
+  Status send(const Send& send, Packer& packer) noexcept;
+  Status receive(const Receive& receive, Packer& packer) noexcept;
 
   /// The shortest paths, for tagged messages in one buffer. Both sends carry the data word.
   /// `inject` has Flags::inject and is unreported; the others are reported.
@@ -166,6 +192,9 @@ class WEFT_API Endpoint {
 
   /// Why operations on `peer` fail, with the remedy; empty while they do not.
   std::string failure(PeerId peer) const;
+  /// Has messages call a peer what `name` gives, unless that is empty, in place of "peer 3". It is
+  /// called on any thread, and must not call the endpoint.
+  void set_peer_names(std::function<std::string(PeerId)> name);
   Statistics statistics() const;
 
   class Impl;

@@ -36,8 +36,16 @@ class WEFT_API RegionTable {
 
   Result<RegionKey> expose(const RegionOptions& options);
 
-  /// Operations that arrive afterwards complete in error at their initiator.
+  /// Once this returns, no peer's operation writes the memory, and no read succeeds with bytes
+  /// that are stored later. An operation that it cuts short, or that arrives afterwards, completes
+  /// in error at its initiator. It waits for data that the HCA is writing there just now.
   Result<> withdraw(RegionKey key);
+
+  /// Adds more memory to a region, with the same rights. Peers name it by its own addresses. A
+  /// range must lie within one piece, and pieces must not overlap.
+  Result<> attach(RegionKey key, void* start, std::size_t size);
+  /// Withdraws the piece that was attached at `start`.
+  Result<> detach(RegionKey key, const void* start);
 
   /// Counts each write or changing atomic on the region once it has taken effect, and wakes the
   /// endpoint that served it. `counter` must stay until the region is withdrawn. Null stops

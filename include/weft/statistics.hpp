@@ -60,6 +60,12 @@ inline constexpr int statistics_version = 1;
 /// host that does not see such a folder writes nothing, so that nothing is left behind.
 inline constexpr std::string_view temporary_statistics_prefix = ".weft-run-";
 
+/// How an MPI library reaches Weft: through libfabric, or through Weft's own components.
+enum class MpiRoute : std::uint8_t { provider, native };
+
+/// Sets the "route" of this process's statistics file. If both are recorded, it is `native`.
+WEFT_API void record_route(MpiRoute route);
+
 /// Adds to this process's totals and rewrites its statistics file, if STATS names a folder.
 /// An endpoint does this for itself when it closes.
 WEFT_API void record_statistics(const Statistics& statistics);

@@ -42,7 +42,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     if (!parse_packet(frame, packet)) break;
     require(frame.size() + sizeof(PacketHeader) <= before.size());
     require(fuzz::lies_within(packet.payload, before.first(before.size() - frame.size())));
-    require(packet.kind() >= PacketKind::message && packet.kind() <= PacketKind::throttle);
+    require(packet.kind() >= PacketKind::message && packet.kind() <= PacketKind::verified);
     if (packet.kind() == PacketKind::opening) check_opening(packet);
     if (packet.kind() == PacketKind::done || packet.kind() == PacketKind::refuse) {
       require(packet.control.code <= static_cast<std::uint32_t>(Status::system_error));
