@@ -7,11 +7,13 @@ set(WEFT_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,und
 include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Mpi.cmake)
+include(cmake/OpenMpiHeaders.cmake)
 
 add_subdirectory(core)
 add_subdirectory(plugin/softhca)
 add_subdirectory(plugin/ofi)
 add_subdirectory(plugin/mpi)
+add_subdirectory(plugin/ompi)
 add_subdirectory(tools/weft)
 
 include(cmake/Install.cmake)

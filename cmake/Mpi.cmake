@@ -4,6 +4,7 @@
 #
 #   Mpi::<name>                 the C interface
 #   Mpi::<name>_fortran         the `mpif.h` interface, if that library is there
+#   WEFT_MPI_<name>_VERSION     such as 4.1.4
 #   WEFT_MPI_<name>_LAUNCHER    its mpiexec
 #   WEFT_MPI_<name>_LIBRARY_DIR where its libraries are
 #   WEFT_MPI_<name>_LABELS      CTest labels: `mpi`, and `conda` for one from conda-forge
@@ -67,6 +68,7 @@ function(weft_find_mpi package family prefix)
   endif()
   message(STATUS "Found ${name} ${version}: ${mpi_launcher}")
   set(WEFT_MPIS ${WEFT_MPIS} ${name} PARENT_SCOPE)
+  set(WEFT_MPI_${name}_VERSION ${version} PARENT_SCOPE)
   set(WEFT_MPI_${name}_LAUNCHER ${mpi_launcher} PARENT_SCOPE)
   set(WEFT_MPI_${name}_LIBRARY_DIR ${library_dir} PARENT_SCOPE)
   set(WEFT_MPI_${name}_LABELS ${labels} PARENT_SCOPE)

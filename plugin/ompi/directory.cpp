@@ -1,0 +1,77 @@
+#include "plugin/ompi/directory.hpp"
+
+#include <fmt/core.h>
+
+#include <cstring>
+
+#include "plugin/ompi/error.hpp"
+#include "plugin/ompi/host/host.h"
+
+namespace weft::ompi {
+namespace {
+
+struct Card {
+  Address address;
+  std::array<char, 64> host{};  ///< Ends early only if the name is shorter.
+};
+
+std::string rank_of(ProcessName process) {
+  const bool same_job = process >> 32 == weft_host_own_name() >> 32;
+  return fmt::format("rank {}{}", static_cast<std::uint32_t>(process),
+                     same_job ? "" : " of another job");
+}
+
+}  // namespace
+
+bool Directory::publish(const Address& address) {
+  Card card{address};
+  std::string_view(weft_host_node_name()).copy(card.host.data(), card.host.size());
+  return weft_host_publish(&card, sizeof card);
+}
+
+PeerId Directory::find(ProcessName process) {
+  const std::lock_guard asking(launcher_mutex_);
+  if (const auto found = peers_.find(process); found != peers_.end()) return found->second;
+  Card card;
+  if (!weft_host_look_up(process, &card, sizeof card)) {
+    refuse(process,
+           "the launcher has no Weft address of it. Start all ranks on the native route, with one "
+           "release of Weft");
+  }
+  const Result<PeerId> peer = addresses_.insert(card.address);
+  if (!peer) refuse(process, peer.error().message);
+  const std::lock_guard lock(mutex_);
+  const auto host = hosts_.emplace(card.host.data(), strnlen(card.host.data(), card.host.size()));
+  entries_.resize(*peer + 1);
+  entries_[*peer] = {process, &*host.first};
+  return peers_[process] = *peer;
+}
+
+std::uint32_t Directory::context_at(MPI_Comm communicator, int rank, PeerId peer) {
+  const std::lock_guard asking(launcher_mutex_);
+  std::uint32_t context = 0;
+  if (weft_host_context_at(communicator, rank, &context)) return context;
+  throw MpiError{error_code(
+      fmt::format("the launcher does not know this communicator's id at {}", describe(peer)))};
+}
+
+void Directory::refuse(ProcessName process, const std::string& reason) {
+  const std::string text = fmt::format("cannot reach {}: {}", rank_of(process), reason);
+  log_line(LogLevel::error, text);
+  throw MpiError{error_code(text)};
+}
+
+std::string Directory::describe(PeerId peer) const {
+  const std::lock_guard lock(mutex_);
+  if (peer >= entries_.size() || entries_[peer].host == nullptr) return {};
+  return fmt::format("{} on {}", rank_of(entries_[peer].process), *entries_[peer].host);
+}
+
+int Directory::error_code(const std::string& text) {
+  const std::lock_guard lock(mutex_);
+  const auto [entry, is_new] = error_codes_.try_emplace(text);
+  if (is_new) entry->second = weft_host_add_error(("weft: " + text).c_str());
+  return entry->second;
+}
+
+}  // namespace weft::ompi

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "weft/endpoint.hpp"
+
+namespace weft::ompi {
+
+/// Open MPI's name for a process; see host.h.
+using ProcessName = std::uint64_t;
+
+/// The processes that this one has used, of any job: their addresses, and their names in messages.
+/// Safe on any thread.
+class Directory {
+ public:
+  AddressTable& addresses() { return addresses_; }
+
+  /// Leaves this process's address with the launcher.
+  static bool publish(const Address& address);
+  /// Asks the launcher at the first call for a process. Throws if it has no usable address.
+  PeerId find(ProcessName process);
+  /// The id by which `rank`, which is `peer`, knows the communicator. Throws if that is unknown.
+  std::uint32_t context_at(MPI_Comm communicator, int rank, PeerId peer);
+  /// Such as "rank 3 on node1".
+  std::string describe(PeerId peer) const;
+  /// An MPI error code whose string is `text`.
+  int error_code(const std::string& text);
+
+ private:
+  struct Entry {
+    ProcessName process = 0;
+    const std::string* host = nullptr;
+  };
+
+  [[noreturn]] void refuse(ProcessName process, const std::string& reason);
+
+  AddressTable addresses_;
+  // PMIx can leave threads waiting for ever if they ask about one process at the same time.
+  std::mutex launcher_mutex_;
+  std::unordered_map<ProcessName, PeerId> peers_;
+  // The endpoint takes this one, through describe, so it is never held while waiting.
+  mutable std::mutex mutex_;
+  std::vector<Entry> entries_;
+  std::set<std::string> hosts_;
+  std::map<std::string, int> error_codes_;
+};
+
+}  // namespace weft::ompi

@@ -1,0 +1,46 @@
+#include <ompi_config.h>
+// The rest of Open MPI's headers need that one first.
+#include <ompi/communicator/communicator.h>
+
+#include "plugin/ompi/host/host.h"
+
+void* weft_host_communicator_state(MPI_Comm communicator) { return communicator->c_pml_comm; }
+
+void weft_host_set_communicator_state(MPI_Comm communicator, void* state) {
+  communicator->c_pml_comm = state;
+}
+
+int weft_host_own_rank(MPI_Comm communicator) { return ompi_comm_rank(communicator); }
+
+int weft_host_remote_size(MPI_Comm communicator) {
+  return communicator->c_remote_group->grp_proc_count;
+}
+
+uint64_t weft_host_name_of(MPI_Comm communicator, int rank) {
+  const opal_process_name_t name = ompi_group_get_proc_name(communicator->c_remote_group, rank);
+  return (uint64_t)name.jobid << 32 | name.vpid;
+}
+
+uint32_t weft_host_own_context(MPI_Comm communicator) {
+#if OMPI_MAJOR_VERSION >= 5
+  return ompi_comm_get_local_cid(communicator);
+#else
+  return ompi_comm_get_cid(communicator);
+#endif
+}
+
+bool weft_host_context_at(MPI_Comm communicator, int rank, uint32_t* context) {
+#if WEFT_EXTENDED_CONTEXTS
+  return ompi_comm_get_remote_cid(communicator, rank, context) == OMPI_SUCCESS;
+#else
+  (void)rank;
+  *context = weft_host_own_context(communicator);
+  return true;
+#endif
+}
+
+void weft_host_retain_communicator(MPI_Comm communicator) { OBJ_RETAIN(communicator); }
+
+void weft_host_release_communicator(MPI_Comm communicator) { OBJ_RELEASE(communicator); }
+
+void weft_host_free_communicator(MPI_Comm communicator) { ompi_comm_free(&communicator); }

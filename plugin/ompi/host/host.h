@@ -1,0 +1,104 @@
+// What the components need of Open MPI's internals. Its own headers compile only as C, so only the
+// files of this folder and of loader/ include them, and link-time optimisation inlines these calls.
+#pragma once
+
+#include <mpi.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// Whether Open MPI can tell the context ids of other processes, which sessions need.
+#define WEFT_EXTENDED_CONTEXTS (OMPI_MAJOR_VERSION >= 5 && OMPI_RELEASE_VERSION >= 7)
+
+// Processes, in process.c. A name holds a process's job in its upper half, and its rank there.
+
+uint64_t weft_host_own_name(void);
+const char* weft_host_node_name(void);
+bool weft_host_publish(const void* card, size_t size);
+/// False unless the process has published a card of this size.
+bool weft_host_look_up(uint64_t name, void* card, size_t size);
+/// Runs all of Open MPI's progress functions, Weft's among them.
+void weft_host_progress(void);
+/// A new error code of class MPI_ERR_OTHER, for which MPI_Error_string gives `text`.
+int weft_host_add_error(const char* text);
+
+// Communicators, in communicator.c. Ranks are those of the remote group.
+
+void* weft_host_communicator_state(MPI_Comm communicator);
+void weft_host_set_communicator_state(MPI_Comm communicator, void* state);
+int weft_host_own_rank(MPI_Comm communicator);
+int weft_host_remote_size(MPI_Comm communicator);
+uint64_t weft_host_name_of(MPI_Comm communicator, int rank);
+uint32_t weft_host_own_context(MPI_Comm communicator);
+/// With extended context ids, each process knows a communicator by another one.
+bool weft_host_context_at(MPI_Comm communicator, int rank, uint32_t* context);
+void weft_host_retain_communicator(MPI_Comm communicator);
+void weft_host_release_communicator(MPI_Comm communicator);
+/// Works during MPI_Finalize too.
+void weft_host_free_communicator(MPI_Comm communicator);
+
+// Datatypes, in datatype.c.
+
+size_t weft_host_type_size(MPI_Datatype type);
+bool weft_host_is_contiguous(MPI_Datatype type, size_t count);
+ptrdiff_t weft_host_true_lower_bound(MPI_Datatype type);
+ptrdiff_t weft_host_true_upper_bound(MPI_Datatype type);
+ptrdiff_t weft_host_extent(MPI_Datatype type);
+/// The one predefined type that `type` is made of, or null.
+MPI_Datatype weft_host_element_type(MPI_Datatype type);
+/// How many equal blocks, `stride` bytes apart, make up the type. 0 if it is not that regular.
+size_t weft_host_regular_blocks(MPI_Datatype type, ptrdiff_t* stride);
+int weft_host_reduce(const void* operands, void* totals, int count, MPI_Datatype type, MPI_Op op);
+
+/// Walks through a buffer of any type, which it retains.
+struct opal_convertor_t;
+struct opal_convertor_t* weft_host_open_convertor(const void* buffer, size_t count,
+                                                  MPI_Datatype type, bool for_sending);
+void weft_host_close_convertor(struct opal_convertor_t* convertor, MPI_Datatype type);
+/// Gives the bytes that it packed. It may stop short, since it splits no predefined element.
+size_t weft_host_pack(struct opal_convertor_t* convertor, void* to, size_t size);
+void weft_host_unpack(struct opal_convertor_t* convertor, const void* from, size_t size);
+/// Gives the next of the buffer's pieces, at most `*count`. True after the last.
+bool weft_host_list_pieces(struct opal_convertor_t* convertor, struct iovec* pieces,
+                           uint32_t* count);
+
+// Requests and messages, in request.c.
+
+enum { weft_host_request_size = 256 };
+
+/// Makes a request in that many bytes. Its functions are those of entry.h.
+MPI_Request weft_host_construct_request(void* storage, bool of_window);
+void weft_host_destroy_request(MPI_Request request);
+/// Readies a request for a new use. A persistent one is left inactive.
+void weft_host_open_request(MPI_Request request, MPI_Comm communicator, bool persistent);
+void weft_host_open_window_request(MPI_Request request, MPI_Win window);
+void weft_host_restart_request(MPI_Request request);
+MPI_Status* weft_host_status_of(MPI_Request request);
+/// Runs the request's callback, which may free it or start other operations.
+void weft_host_complete_request(MPI_Request request);
+bool weft_host_is_complete(MPI_Request request);
+int weft_host_free_request(MPI_Request* request);
+/// A request that is always complete.
+MPI_Request weft_host_completed_request(void);
+
+/// Null if memory has run out.
+MPI_Message weft_host_open_message(MPI_Comm communicator, const MPI_Status* status, void* state);
+/// Gives the state.
+void* weft_host_close_message(MPI_Message* message);
+
+/// Room in the buffer of MPI_Buffer_attach, or null.
+void* weft_host_take_attached(size_t size);
+void weft_host_return_attached(void* room);
+
+// Windows, in osc.c.
+
+void* weft_host_window_state(MPI_Win window);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,65 @@
+#include "plugin/ompi/osc/atomic_names.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+#include <type_traits>
+#include <utility>
+
+#include "plugin/ompi/host/host.h"
+
+namespace weft::ompi {
+namespace {
+
+bool is_among(MPI_Datatype type, std::initializer_list<MPI_Datatype> types) {
+  return std::ranges::find(types, type) != types.end();
+}
+
+std::optional<AtomicType> by_size(std::size_t size,
+                                  std::initializer_list<std::pair<std::size_t, AtomicType>> types) {
+  for (const auto& [bytes, type] : types) {
+    if (bytes == size) return type;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<AtomicType> atomic_type_of(MPI_Datatype element) {
+  using enum AtomicType;
+  const std::size_t size = weft_host_type_size(element);
+  if (is_among(element, {MPI_DOUBLE, MPI_FLOAT, MPI_DOUBLE_PRECISION, MPI_REAL})) {
+    return by_size(size, {{4, float32}, {8, float64}});
+  }
+  if (is_among(element,
+               {MPI_INT, MPI_LONG, MPI_LONG_LONG, MPI_INT64_T, MPI_INT32_T, MPI_INT16_T, MPI_INT8_T,
+                MPI_SHORT, MPI_SIGNED_CHAR, MPI_AINT, MPI_OFFSET, MPI_COUNT, MPI_INTEGER})) {
+    return by_size(size, {{1, int8}, {2, int16}, {4, int32}, {8, int64}});
+  }
+  if (is_among(element, {MPI_UNSIGNED, MPI_UNSIGNED_LONG, MPI_UNSIGNED_LONG_LONG, MPI_UINT64_T,
+                         MPI_UINT32_T, MPI_UINT16_T, MPI_UINT8_T, MPI_UNSIGNED_SHORT,
+                         MPI_UNSIGNED_CHAR, MPI_BYTE, MPI_C_BOOL})) {
+    return by_size(size, {{1, uint8}, {2, uint16}, {4, uint32}, {8, uint64}});
+  }
+  if (is_among(element,
+               {MPI_C_DOUBLE_COMPLEX, MPI_C_FLOAT_COMPLEX, MPI_DOUBLE_COMPLEX, MPI_COMPLEX})) {
+    return by_size(size, {{8, complex32}, {16, complex64}});
+  }
+  if (element == MPI_CHAR) return std::is_signed_v<char> ? int8 : uint8;
+  if (element == MPI_LONG_DOUBLE) return long_double;
+  return std::nullopt;
+}
+
+std::optional<AtomicOperation> atomic_operation_of(MPI_Op op) {
+  using enum AtomicOperation;
+  const std::pair<MPI_Op, AtomicOperation> operations[] = {
+      {MPI_SUM, sum},        {MPI_REPLACE, write},    {MPI_NO_OP, read},
+      {MPI_MIN, min},        {MPI_MAX, max},          {MPI_PROD, product},
+      {MPI_LOR, logical_or}, {MPI_LAND, logical_and}, {MPI_LXOR, logical_xor},
+      {MPI_BOR, bitwise_or}, {MPI_BAND, bitwise_and}, {MPI_BXOR, bitwise_xor}};
+  for (const auto& [named, operation] : operations) {
+    if (named == op) return operation;
+  }
+  return std::nullopt;
+}
+
+}  // namespace weft::ompi

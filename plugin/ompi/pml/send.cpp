@@ -1,0 +1,209 @@
+// Sends in every mode. A short one that is not synchronous is injected, and needs no request.
+#include "plugin/ompi/buffer.hpp"
+#include "plugin/ompi/communicator.hpp"
+#include "plugin/ompi/error.hpp"
+#include "plugin/ompi/host/entry.h"
+#include "plugin/ompi/pml/pool.hpp"
+#include "plugin/ompi/request.hpp"
+
+namespace weft::ompi {
+namespace {
+
+// The first send to a rank is never injected, so that its caller learns if there is no way to it.
+[[gnu::always_inline]] inline bool try_inject(const void* base, std::size_t count,
+                                              MPI_Datatype type, int rank, int tag,
+                                              weft_send_mode mode, Communicator& communicator) {
+  const std::size_t size = count * weft_host_type_size(type);
+  if (size > max_inject_size || mode == weft_synchronous_send ||
+      !weft_host_is_contiguous(type, count)) {
+    return false;
+  }
+  const std::optional<Envelope> to = communicator.to_known(rank, tag);
+  return to && Process::get().endpoint().inject(to->peer, Buffer::first_byte(base, type), size,
+                                                to->tag, to->sender) == Status::ok;
+}
+
+[[gnu::noinline]] Status post_any_send(const Buffer& buffer, const Envelope& to, bool synchronous,
+                                       void* context) {
+  Endpoint& endpoint = Process::get().endpoint();
+  const Flags flags = Flags::report | Flags::tagged | Flags::has_data |
+                      (synchronous ? Flags::synchronous : Flags::none);
+  if (buffer.packer() != nullptr) {
+    return endpoint.send({to.peer, {}, to.tag, to.sender, context, flags}, *buffer.packer());
+  }
+  const iovec bytes{buffer.start(), buffer.size()};
+  return endpoint.send({to.peer, {&bytes, 1}, to.tag, to.sender, context, flags});
+}
+
+[[gnu::always_inline]] inline Status post_send(const Buffer& buffer, const Envelope& to,
+                                               weft_send_mode mode, void* context) {
+  const bool synchronous = mode == weft_synchronous_send;
+  if (synchronous || buffer.packer() != nullptr) [[unlikely]]
+    return post_any_send(buffer, to, synchronous, context);
+  return Process::get().endpoint().send_tagged(buffer.start(), buffer.size(), to.peer, to.tag,
+                                               to.sender, context);
+}
+
+/// Sends a copy that lies in the attached buffer. Nobody waits for it, and the endpoint logs the
+/// failure of its peer.
+class BufferedSend final : public Completer {
+ public:
+  static Status start(const Buffer& buffer, const Envelope& to) {
+    Process& process = Process::get();
+    auto send = std::make_unique<BufferedSend>();
+    send->copy_.reset(take_room(buffer.size()));
+    buffer.pack({send->copy_.get(), buffer.size()});
+    const Status status = process.insist([&] {
+      return process.endpoint().send_tagged(send->copy_.get(), buffer.size(), to.peer, to.tag,
+                                            to.sender, send->context());
+    });
+    if (status == Status::ok) std::ignore = send.release();
+    return status;
+  }
+
+  void end(Status, const Receipt&) override { delete this; }
+
+ private:
+  struct GiveBack {
+    void operator()(std::byte* room) const { weft_host_return_attached(room); }
+  };
+
+  // Earlier sends may be over and yet hold their room, until they are polled.
+  static std::byte* take_room(std::size_t size) {
+    if (size == 0) return nullptr;
+    void* room = weft_host_take_attached(size);
+    if (room != nullptr) return static_cast<std::byte*>(room);
+    constexpr int most_rounds = 1024;
+    for (int round = 0; round < most_rounds && Process::get().progress() != 0;) ++round;
+    room = weft_host_take_attached(size);
+    if (room == nullptr) throw MpiError{MPI_ERR_BUFFER};
+    return static_cast<std::byte*>(room);
+  }
+
+  std::unique_ptr<std::byte, GiveBack> copy_;
+};
+
+class SendRequest final : public Request, public Completer, public Pooled<SendRequest> {
+ public:
+  SendRequest() : Request(false) {}
+
+  [[gnu::always_inline]] static SendRequest& open(const void* base, std::size_t count,
+                                                  MPI_Datatype type, int rank, int tag,
+                                                  weft_send_mode mode, MPI_Comm communicator,
+                                                  bool persistent) {
+    const Envelope to = Communicator::of(communicator).to(rank, tag);
+    Buffer buffer(base, count, type, Direction::sending);
+    SendRequest& request = take();
+    request.buffer_ = std::move(buffer);
+    request.to_ = to;
+    request.rank_ = rank;
+    request.mode_ = mode;
+    request.communicator_ = communicator;
+    weft_host_retain_communicator(communicator);
+    weft_host_open_request(request.handle(), communicator, persistent);
+    request.set_holders(persistent ? 1 : 2);
+    return request;
+  }
+
+  [[gnu::always_inline]] void post() {
+    const Status status =
+        Process::get().insist([&] { return post_send(buffer_, to_, mode_, context()); });
+    if (status != Status::ok) [[unlikely]]
+      end(status, {});
+  }
+
+  void restart() override {
+    weft_host_restart_request(handle());
+    hold();
+    const int code = code_of([&] {
+      if (buffer_.packer() != nullptr) buffer_.packer()->rewind();
+      mode_ == weft_buffered_send ? end(BufferedSend::start(buffer_, to_), {}) : post();
+    });
+    if (code != MPI_SUCCESS) finish(code);
+  }
+
+  void end(Status status, const Receipt&) override {
+    finish(status == Status::ok ? MPI_SUCCESS
+                                : Communicator::of(communicator_).error_code(status, rank_));
+  }
+
+ private:
+  [[gnu::always_inline]] void finish(int code) {
+    MPI_Status& outcome = status();
+    outcome.MPI_SOURCE = static_cast<int>(to_.sender);
+    outcome.MPI_TAG = static_cast<int>(to_.tag);
+    outcome.MPI_ERROR = code;
+    outcome._ucount = buffer_.size();
+    complete();
+  }
+
+  void retire() override {
+    buffer_.clear();
+    weft_host_release_communicator(communicator_);
+    give_back();
+  }
+
+  Buffer buffer_;
+  Envelope to_;
+  MPI_Comm communicator_ = nullptr;
+  int rank_ = 0;
+  weft_send_mode mode_ = weft_standard_send;
+};
+
+[[gnu::noinline]] int send_and_wait(const void* base, std::size_t count, MPI_Datatype type,
+                                    int rank, int tag, weft_send_mode mode,
+                                    MPI_Comm handle) noexcept {
+  return code_of([&] {
+    Communicator& communicator = Communicator::of(handle);
+    const Envelope to = communicator.to(rank, tag);
+    const Buffer buffer(base, count, type, Direction::sending);
+    const Status status =
+        mode == weft_buffered_send
+            ? BufferedSend::start(buffer, to)
+            : Waiter().run([&](void* context) { return post_send(buffer, to, mode, context); });
+    return status == Status::ok ? MPI_SUCCESS : communicator.error_code(status, rank);
+  });
+}
+
+[[gnu::noinline]] int start_send(const void* base, std::size_t count, MPI_Datatype type, int rank,
+                                 int tag, weft_send_mode mode, MPI_Comm communicator,
+                                 MPI_Request* handle) noexcept {
+  if (mode == weft_buffered_send) [[unlikely]] {
+    *handle = weft_host_completed_request();
+    return send_and_wait(base, count, type, rank, tag, mode, communicator);
+  }
+  return code_of([&]() __attribute__((always_inline)) {
+    SendRequest& request =
+        SendRequest::open(base, count, type, rank, tag, mode, communicator, false);
+    *handle = request.handle();
+    request.post();
+  });
+}
+
+}  // namespace
+}  // namespace weft::ompi
+
+using namespace weft::ompi;
+
+int weft_pml_send(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
+                  weft_send_mode mode, MPI_Comm communicator) noexcept {
+  if (try_inject(buffer, count, type, rank, tag, mode, Communicator::of(communicator))) [[likely]]
+    return MPI_SUCCESS;
+  return send_and_wait(buffer, count, type, rank, tag, mode, communicator);
+}
+
+int weft_pml_isend(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
+                   weft_send_mode mode, MPI_Comm communicator, MPI_Request* request) noexcept {
+  if (try_inject(buffer, count, type, rank, tag, mode, Communicator::of(communicator))) [[likely]] {
+    *request = weft_host_completed_request();
+    return MPI_SUCCESS;
+  }
+  return start_send(buffer, count, type, rank, tag, mode, communicator, request);
+}
+
+int weft_pml_send_init(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
+                       weft_send_mode mode, MPI_Comm communicator, MPI_Request* request) noexcept {
+  return code_of([&] {
+    *request = SendRequest::open(buffer, count, type, rank, tag, mode, communicator, true).handle();
+  });
+}
