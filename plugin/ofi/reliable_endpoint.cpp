@@ -5,6 +5,7 @@
 namespace weft::ofi {
 
 Result<Address> ReliableEndpoint::open() {
+  record_route(MpiRoute::provider);
   // An event queue belongs to the fabric, so reading it may overlap with calls on the domain.
   auto opened =
       weft::Endpoint::open({.addresses = &addresses().table(),

@@ -18,7 +18,7 @@ export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none
 export PRTE_MCA_hwloc_default_binding_policy=none
 
 # What `job` runs, unless a test says otherwise. No nodes means no software fabric.
-ranks=2 nodes=0 route='' lanes='' fabric_options=()
+ranks=2 nodes=0 route='' lanes='' as_hosts=true fabric_options=()
 patience=${WEFT_TEST_PATIENCE:-240}
 
 fail() {
@@ -30,6 +30,10 @@ require_program() {
   command -v "$1" >/dev/null && return
   echo "Skipped, since $1 is not installed."
   exit 77
+}
+
+require_namespaces() {
+  "$weft" soft --as-hosts true || exit 77
 }
 
 # Runs a command to its end, shows what it printed and keeps that in the file `output`.
@@ -59,6 +63,10 @@ job() {
   rm -rf statistics
   ((nodes == 0)) ||
     fabric=("$weft" soft --nodes "$nodes" --counters counters.json "${fabric_options[@]}")
+  if ((nodes > 0)) && $as_hosts; then
+    require_namespaces
+    fabric+=(--as-hosts)
+  fi
   expect_status 0 env ${lanes:+"FI_WEFT_LANES=$lanes"} FI_WEFT_STATS=statistics "${fabric[@]}" \
     "$weft" run --mpi "$mpi" ${route:+--route "$route"} \
     "$launcher" -np "$ranks" "$@"
@@ -93,7 +101,7 @@ expect_lanes() {
 sound_groups() {
   case $mpi/$route in
     openmpi4/mtl) ;;
-    openmpi5/mtl | openmpi5/) echo lower-bound ssend-mrecv cancel ;;
+    openmpi5/mtl) echo lower-bound ssend-mrecv cancel ;;
     *) echo lower-bound ssend-mrecv cancel strided-mrecv ;;
   esac
 }

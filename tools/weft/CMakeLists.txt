@@ -33,6 +33,7 @@ add_executable(weft_tool
   report/tables.cpp
   run/child.cpp
   run/commands.cpp
+  run/components.cpp
   run/launch.cpp
   run/runtime.cpp
   run/setup.cpp

@@ -9,6 +9,7 @@
 #include "tools/weft/doctor/checks.hpp"
 #include "tools/weft/doctor/isolated.hpp"
 #include "tools/weft/run/child.hpp"
+#include "tools/weft/run/components.hpp"
 #include "tools/weft/run/runtime.hpp"
 #include "tools/weft/run/setup.hpp"
 
@@ -66,18 +67,46 @@ Finding libfabric_support(Mpi mpi) {
                       is_mpich ? "--with-device=ch4:ofi" : "--with-ofi")};
 }
 
+// ompi_info loads a component as a rank does, and lists it only if it accepts this Open MPI.
+Finding native_components(Mpi mpi) {
+  const Result<std::string> folder = find_components(mpi, open_mpi_release(mpi, "mpiexec"));
+  const std::string remedy =
+      "Until Weft is built for this Open MPI, start jobs with `weft run --route btl`.";
+  if (!folder) return {"mpi_components", Severity::warning, folder.error().message, remedy};
+  const std::string listed =
+      output_of({"env", fmt::format("{}={}", component_path_variable, component_path(*folder, "")),
+                 "/bin/sh", "-c",
+                 "ompi_info --parsable 2>&1 | grep -E '^mca:(pml|osc):weft:version:.*mca|^weft:'"})
+          .value_or("");
+  const auto lists = [&](std::string_view part) { return listed.find(part) != std::string::npos; };
+  if (lists("mca:pml:weft") && lists("mca:osc:weft")) {
+    return {"mpi_components", Severity::ok, "Open MPI loads Weft's components from " + *folder};
+  }
+  constexpr std::string_view declines = "declines: ";
+  const std::size_t reason = listed.find(declines);
+  if (reason == std::string::npos) {
+    return {"mpi_components", Severity::failure,
+            "ompi_info does not list Weft's components in " + *folder, remedy};
+  }
+  const std::size_t start = reason + declines.size();
+  return {"mpi_components", Severity::failure,
+          "Weft's components decline this Open MPI: " +
+              listed.substr(start, listed.find(". Build", start) - start),
+          remedy};
+}
+
 Finding mpi_selection(Mpi mpi) {
   const Variables environment = inherited_variables();
-  for (const Route route : {Route::btl, Route::mtl}) {
+  for (const Route route : {Route::btl, Route::mtl, Route::native}) {
     const Variables needed = selection_variables(mpi, route);
     if (!std::includes(environment.begin(), environment.end(), needed.begin(), needed.end()))
       continue;
-    if (mpi != Mpi::openmpi4 || route == Route::btl) {
+    if (mpi == Mpi::mpich || route != Route::mtl) {
       return {"mpi_selection", Severity::ok, "this environment puts MPI jobs on Weft"};
     }
     return {"mpi_selection", Severity::warning,
-            "this environment selects Open MPI 4's mtl route, which has faults with any provider",
-            "Use the btl route, which `weft run` and `weft env` choose by default."};
+            "this environment selects Open MPI's mtl route, which has faults with any provider",
+            "Use the route that `weft run` and `weft env` choose by default."};
   }
   const bool attempted = value_in(environment, "FI_PROVIDER") == "weft";
   return {"mpi_selection", attempted ? Severity::warning : Severity::note,
@@ -135,7 +164,15 @@ Findings check_mpi() {
                  : "the mpiexec on PATH is not that of Open MPI 4 or 5 or of MPICH",
              "Install one of Open MPI and MPICH, or load its module."}};
   }
-  Findings findings = {libfabric_support(*mpi), mpi_selection(*mpi)};
+  Findings findings = {libfabric_support(*mpi)};
+  if (*mpi != Mpi::mpich) {
+    findings.push_back(native_components(*mpi));
+    // The native route needs no libfabric.
+    if (findings.back().severity == Severity::ok && findings.front().severity != Severity::ok) {
+      findings.front().severity = Severity::note;
+    }
+  }
+  findings.push_back(mpi_selection(*mpi));
   if (process_settings()->bcast != BcastMode::off) findings.push_back(broadcast_library(*mpi));
   return findings;
 }

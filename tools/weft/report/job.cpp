@@ -30,6 +30,7 @@ void collect_figures(const nlohmann::json& object, const std::string& prefix, in
 ProcessRecord to_record(const nlohmann::json& json) {
   ProcessRecord record{
       .job = json.value("job", ""), .node = json.value("node", ""), .port = json.value("port", "")};
+  if (json.contains("route") && !json["route"].is_null()) record.route = json["route"];
   if (record.node.empty()) record.node = json.value("host", "");
   collect_figures(json, "", 2, record.figures);
   if (record.figures.contains("rank")) record.rank = record.figure("rank");
@@ -132,9 +133,11 @@ Job read_job(const std::set<std::string>& files) {
 
 std::string summary_line(const Job& job) {
   std::set<std::string> ports;
+  std::set<std::string> routes;
   std::set<std::string> fall_backs;
   for (const ProcessRecord& process : job.processes) {
     if (!process.port.empty()) ports.insert(process.port);
+    if (!process.route.empty()) routes.insert(process.route);
     for (const auto& entry : process.fall_backs) fall_backs.insert(entry.first);
   }
   std::vector<std::string> lanes;
@@ -155,6 +158,7 @@ std::string summary_line(const Job& job) {
   line += count_text(job.total("retransmits"), "retransmission") + "; ";
   line += fall_backs.empty() ? "no fall-backs"
                              : "fall-backs: " + list_text({fall_backs.begin(), fall_backs.end()});
+  for (const std::string& route : routes) line += fmt::format("; {} route", route);
   return printable(line);
 }
 

@@ -18,6 +18,7 @@ struct ProcessRecord {
   std::optional<std::uint64_t> rank;
   std::string node;  ///< NODE_ID, or else the host's name.
   std::string port;
+  std::string route;  ///< Empty unless an MPI library or libfabric opened the endpoint.
   std::vector<std::uint64_t> endpoints;
   std::vector<PeerStatistics> peers;
   /// Every whole number in the file, by its dotted key, such as "lanes.rc.bytes".
@@ -42,7 +43,7 @@ Result<std::set<std::string>> statistics_files(const std::string& folder);
 
 Job read_job(const std::set<std::string>& files);
 
-/// Ranks, ports, bytes per lane, retransmissions and fall-backs, on one line.
+/// Ranks, ports, bytes per lane, retransmissions, fall-backs and the route, on one line.
 std::string summary_line(const Job& job);
 
 }  // namespace weft::tool

@@ -16,10 +16,10 @@ namespace {
 
 std::vector<Option> request_options(Request& request) {
   return {{.name = "--route",
-           .help = "Open MPI's route to libfabric (version 4: btl; version 5: mtl)",
+           .help = "Open MPI's route to Weft (native, or btl where that does not fit)",
            .target = &request.route,
            .value_name = "ROUTE",
-           .choices = {"mtl", "btl"}},
+           .choices = {"native", "mtl", "btl"}},
           {.name = "--mpi",
            .help = "The program's MPI (by default the launcher's, or that of mpiexec on PATH)",
            .target = &request.mpi,

@@ -26,6 +26,12 @@ Result<Mpi> mpi_in_version_text(const std::string& launcher, const std::string& 
                   launcher, text.substr(0, std::min<std::size_t>(text.find('\n'), 80)))});
 }
 
+const Result<std::string>& version_text(const std::string& launcher) {
+  static std::map<std::string, Result<std::string>> known;
+  if (!known.contains(launcher)) known.emplace(launcher, output_of({launcher, "--version"}));
+  return known.at(launcher);
+}
+
 Variables as_parameters(const Variables& parameters) {
   Variables variables;
   for (const auto& [name, value] : parameters) variables["OMPI_MCA_" + name] = value;
@@ -33,11 +39,14 @@ Variables as_parameters(const Variables& parameters) {
 }
 
 Variables open_mpi_selection(Mpi mpi, Route route) {
-  // Windows use the btl on either route. osc/sm serves MPI_Win_allocate_shared.
-  Variables parameters = {{"btl", "self,ofi"},
-                          {"osc", "rdma,sm"},
-                          {"coll_hcoll_enable", "0"},
-                          {"coll_ucc_enable", "0"}};
+  Variables parameters = {{"coll_hcoll_enable", "0"}, {"coll_ucc_enable", "0"}};
+  // osc/sm serves MPI_Win_allocate_shared.
+  if (route == Route::native) {
+    parameters.insert({{"pml", "weft"}, {"osc", "sm,weft"}});
+    return as_parameters(parameters);
+  }
+  // Windows use the btl on both of the other routes.
+  parameters.insert({{"btl", "self,ofi"}, {"osc", "rdma,sm"}});
   if (route == Route::mtl) {
     parameters.insert({{"pml", "cm"}, {"mtl", "ofi"}});
   } else {
@@ -69,21 +78,33 @@ Result<Mpi> recognise_mpi(const std::string& name, const std::string& launcher) 
   }
   const bool asks_path = launcher.empty() || is_srun(launcher);
   const std::string asked = asks_path ? "mpiexec" : launcher;
-  Result<std::string> text = output_of({asked, "--version"});
+  Result<std::string> text = version_text(asked);
   if (text) return mpi_in_version_text(asked, *text);
   if (asks_path) text.error().message += ". Name the program's MPI with --mpi";
   return tl::unexpected(text.error());
 }
 
+std::string open_mpi_release(Mpi mpi, const std::string& launcher) {
+  const std::string name = launcher.substr(launcher.rfind('/') + 1);
+  const bool is_own =
+      name.starts_with("mpirun") || name.starts_with("mpiexec") || name == "orterun";
+  const std::string text = version_text(is_own ? launcher : "mpiexec").value_or("");
+  if (mpi_in_version_text(launcher, text).value_or(Mpi::mpich) != mpi) return {};
+  const std::size_t start = text.find(") ", text.find("(Open")) + 2;
+  return text.substr(start, text.find_first_not_of("0123456789.", start) - start);
+}
+
 Variables selection_variables(Mpi mpi, Route route) {
   Variables variables = {{"MPIR_CVAR_CH4_NETMOD", "ofi"}, {"MPIR_CVAR_NOLOCAL", "1"}};
   if (mpi != Mpi::mpich) variables = open_mpi_selection(mpi, route);
-  variables["FI_PROVIDER"] = "weft";
+  if (mpi == Mpi::mpich || route != Route::native) variables["FI_PROVIDER"] = "weft";
   return variables;
 }
 
 Variables tuning_variables(Mpi mpi, Route route) {
   if (mpi == Mpi::mpich) return {};
+  // Nothing uses a btl there, but Open MPI would open them all, which slows the start.
+  if (route == Route::native) return as_parameters({{"btl", "self"}});
   Variables parameters;
   // With the default of 10 posted receives, most of a burst arrives unexpected and is copied twice.
   if (route == Route::btl) parameters["btl_ofi_rd_num"] = "128";

@@ -9,9 +9,9 @@ namespace weft::tool {
 
 enum class Mpi { openmpi4, openmpi5, mpich };
 
-/// Which of Open MPI's layers calls libfabric: the one that leaves matching to it, or the one
-/// that only moves bytes.
-enum class Route { mtl, btl };
+/// How Open MPI reaches Weft: through Weft's own components, or through libfabric, from the layer
+/// that leaves matching to it or from the one that only moves bytes.
+enum class Route { native, mtl, btl };
 
 /// The values of --mpi, in the order of Mpi. They also name the broadcast libraries.
 Words mpi_names();
@@ -20,6 +20,9 @@ std::string name_of(Mpi mpi);
 /// The MPI called `name` or, if that is empty, the one that `launcher --version` describes. srun
 /// and an empty launcher stand for the mpiexec on PATH.
 Result<Mpi> recognise_mpi(const std::string& name, const std::string& launcher);
+
+/// Such as "4.1.4", if the launcher, or else the mpiexec on PATH, is that Open MPI's. Else empty.
+std::string open_mpi_release(Mpi mpi, const std::string& launcher);
 
 bool is_srun(const std::string& launcher);
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "tools/weft/run/components.hpp"
 #include "weft/settings.hpp"
 
 namespace weft::tool {
@@ -13,22 +14,44 @@ namespace {
 
 void warn_of(const std::string& text) { fmt::print(stderr, "weft: warning: {}\n", text); }
 
-Result<Route> choose_route(Mpi mpi, const std::string& asked, const Launch& launch) {
-  if (mpi == Mpi::mpich && !asked.empty()) {
+Result<> add_components(Launch& launch, Mpi mpi) {
+  const std::string launcher = launch.command().empty() ? "" : launch.command()[0];
+  return find_components(mpi, open_mpi_release(mpi, launcher)).map([&](const std::string& folder) {
+    std::string present = launch.value_of(component_path_variable);
+    if (present.empty()) present = launch.value_of("OMPI_MCA_mca_base_component_path");
+    launch.replace(component_path_variable, component_path(folder, present));
+  });
+}
+
+Route warn_of_mtl(Mpi mpi) {
+  warn_of(fmt::format(
+      "on the mtl route, with any provider, Open MPI {}; the other routes do not. See runtimes.md "
+      "in "
+      "the manual",
+      mpi == Mpi::openmpi4
+          ? "4 sends wrong data for a persistent send of a type with a non-zero lower bound, and "
+            "mishandles MPI_Mrecv and MPI_Cancel"
+          : "5 delivers no data to MPI_Mrecv of a type that is not contiguous"));
+  return Route::mtl;
+}
+
+/// For the native route, also tells Open MPI where the components are.
+Result<Route> choose_route(Mpi mpi, std::string asked, Launch& launch) {
+  if (mpi == Mpi::mpich) {
+    if (asked.empty()) return Route::mtl;
     return tl::unexpected(
         Error{Status::invalid_argument, "--route is for Open MPI; MPICH has only one route"});
   }
-  const std::string pml = value_in(launch.given(), "OMPI_MCA_pml");
-  Route route = mpi == Mpi::openmpi4 ? Route::btl : Route::mtl;
-  if (asked == "mtl" || (asked.empty() && pml == "cm")) route = Route::mtl;
-  if (asked == "btl" || (asked.empty() && pml == "ob1")) route = Route::btl;
-  if (mpi == Mpi::openmpi4 && route == Route::mtl) {
-    warn_of(
-        "on the mtl route, with any provider, Open MPI 4 sends wrong data for a persistent send of "
-        "a type with a non-zero lower bound, and mishandles MPI_Mrecv and MPI_Cancel; --route btl "
-        "does not. See runtimes.md in the manual");
-  }
-  return route;
+  const Variables route_of_pml = {{"cm", "mtl"}, {"ob1", "btl"}, {"weft", "native"}};
+  if (asked.empty()) asked = value_in(route_of_pml, value_in(launch.given(), "OMPI_MCA_pml"));
+  if (asked == "mtl") return warn_of_mtl(mpi);
+  if (asked == "btl") return Route::btl;
+  const Result<> added = add_components(launch, mpi);
+  if (added) return Route::native;
+  if (!asked.empty()) return tl::unexpected(added.error());
+  warn_of(fmt::format("taking the slower btl route, since {}. --route btl silences this",
+                      added.error().message));
+  return Route::btl;
 }
 
 // The command line is the user's word for this job; the environment is often a site's default.
@@ -126,7 +149,7 @@ Result<Launch> set_up(const Request& request) {
   anchor_path(launch, "FI_WEFT_CONFIG", settings->config);
   anchor_path(launch, "FI_WEFT_STATS", settings->stats);
   const std::string libraries = library_folder();
-  return add_provider(launch, libraries)
+  return (*route == Route::native ? Result<>() : add_provider(launch, libraries))
       .and_then([&] { return add_broadcast(launch, libraries, *mpi, settings->bcast); })
       .map([&] { return launch; });
 }
