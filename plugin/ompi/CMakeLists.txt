@@ -28,6 +28,7 @@ foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
     osc/targets.cpp
     osc/transfer.cpp
     osc/window.cpp
+    pieces.cpp
     pml/probe.cpp
     pml/receive.cpp
     pml/send.cpp

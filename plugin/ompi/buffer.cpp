@@ -1,58 +1,64 @@
 #include "plugin/ompi/buffer.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
+
+#include "plugin/ompi/pieces.hpp"
 
 namespace weft::ompi {
 namespace {
 
-/// Any type, through Open MPI.
-class ConvertingPacker final : public TypePacker {
+/// A packer whose `walk(offset, packed, copy)` pairs the buffer's bytes with the packed ones.
+template <typename Walker>
+class WalkingPacker : public TypePacker {
  public:
-  ConvertingPacker(const void* base, std::size_t count, MPI_Datatype type, Direction direction)
-      : base_(base),
-        count_(count),
-        type_(type),
-        direction_(direction),
-        convertor_(base, count, type, direction) {}
+  void pack(std::size_t offset, std::span<std::byte> piece) noexcept final {
+    static_cast<Walker*>(this)->walk(offset, piece,
+                                     [](const std::byte* own, std::byte* packed, std::size_t size) {
+                                       std::memcpy(packed, own, size);
+                                     });
+  }
 
-  std::size_t size() const noexcept override { return count_ * weft_host_type_size(type_); }
+  void unpack(std::size_t offset, std::span<const std::byte> piece) noexcept final {
+    static_cast<Walker*>(this)->walk(offset, piece,
+                                     [](std::byte* own, const std::byte* packed, std::size_t size) {
+                                       std::memcpy(own, packed, size);
+                                     });
+  }
+};
 
+/// Any type.
+class PiecePacker final : public WalkingPacker<PiecePacker> {
+ public:
+  PiecePacker(const void* base, std::size_t count, MPI_Datatype type)
+      : base_(reinterpret_cast<std::uintptr_t>(base)),
+        size_(count * weft_host_type_size(type)),
+        pieces_(count, type) {}
+
+  std::size_t size() const noexcept override { return size_; }
   void rewind() override {
-    convertor_ = Convertor(base_, count_, type_, direction_);
-    left_over_ = {};
+    pieces_.rewind();
+    rest_ = {};
   }
 
-  // Open MPI splits no predefined element, so the end of a piece may need part of one.
-  void pack(std::size_t, std::span<std::byte> piece) noexcept override {
-    piece = take_left_over(piece);
-    if (piece.empty()) return;
-    piece = piece.subspan(weft_host_pack(convertor_.get(), piece.data(), piece.size()));
-    if (piece.empty()) return;
-    left_over_ = {ahead_.data(), weft_host_pack(convertor_.get(), ahead_.data(), ahead_.size())};
-    take_left_over(piece);
-  }
-
-  void unpack(std::size_t, std::span<const std::byte> piece) noexcept override {
-    weft_host_unpack(convertor_.get(), piece.data(), piece.size());
+  template <typename Byte, typename Copy>
+  void walk(std::size_t, std::span<Byte> packed, Copy copy) {
+    Pieces::Piece rest = rest_;
+    while (!packed.empty()) {
+      if (rest.size == 0) rest = pieces_.next();
+      const std::size_t size = std::min(rest.size, packed.size());
+      copy(reinterpret_cast<std::byte*>(base_ + rest.offset), packed.data(), size);
+      rest = {rest.offset + static_cast<std::ptrdiff_t>(size), rest.size - size};
+      packed = packed.subspan(size);
+    }
+    rest_ = rest;
   }
 
  private:
-  std::span<std::byte> take_left_over(std::span<std::byte> piece) {
-    const std::size_t count = std::min(piece.size(), left_over_.size());
-    std::copy_n(left_over_.begin(), count, piece.begin());
-    left_over_ = left_over_.subspan(count);
-    return piece.subspan(count);
-  }
-
-  const void* base_;
-  std::size_t count_;
-  MPI_Datatype type_;
-  Direction direction_;
-  Convertor convertor_;
-  std::array<std::byte, 64> ahead_{};  // Twice the largest predefined element.
-  std::span<std::byte> left_over_;
+  std::uintptr_t base_;
+  std::size_t size_;
+  Pieces::Piece rest_;
+  Pieces pieces_;
 };
 
 /// Rows of equal blocks, as in vectors and two-dimensional subarrays.
@@ -65,28 +71,15 @@ struct Grid {
   std::size_t length;  ///< Of a block.
 };
 
-/// Open MPI calls memcpy for each block. For the usual short blocks, a loop that knows their length
-/// is several times faster.
-class GridPacker final : public TypePacker {
+/// For the usual short blocks, a loop that knows their length is several times faster than a call
+/// of memcpy for each.
+class GridPacker final : public WalkingPacker<GridPacker> {
  public:
   explicit GridPacker(const Grid& grid) : grid_(grid) {}
 
   std::size_t size() const noexcept override { return grid_.rows * grid_.blocks * grid_.length; }
   void rewind() override {}
 
-  void pack(std::size_t offset, std::span<std::byte> piece) noexcept override {
-    walk(offset, piece, [](const std::byte* block, std::byte* packed, std::size_t size) {
-      std::memcpy(packed, block, size);
-    });
-  }
-
-  void unpack(std::size_t offset, std::span<const std::byte> piece) noexcept override {
-    walk(offset, piece, [](std::byte* block, const std::byte* packed, std::size_t size) {
-      std::memcpy(block, packed, size);
-    });
-  }
-
- private:
   template <typename Byte, typename Copy>
   void walk(std::size_t offset, std::span<Byte> piece, Copy copy) const {
     while (!piece.empty()) {
@@ -109,6 +102,7 @@ class GridPacker final : public TypePacker {
     }
   }
 
+ private:
   template <typename Byte, typename Copy>
   void copy_blocks(std::byte* block, Byte* packed, std::size_t count, Copy copy) const {
     const auto loop =
@@ -141,10 +135,10 @@ class GridPacker final : public TypePacker {
 }  // namespace
 
 std::unique_ptr<TypePacker> Buffer::make_packer(const void* base, std::size_t count,
-                                                MPI_Datatype type, Direction direction) {
+                                                MPI_Datatype type) {
   std::ptrdiff_t stride = 0;
   const std::size_t blocks = weft_host_regular_blocks(type, &stride);
-  if (blocks == 0) return std::make_unique<ConvertingPacker>(base, count, type, direction);
+  if (blocks == 0) return std::make_unique<PiecePacker>(base, count, type);
   std::byte* const start = first_byte(base, type);
   const std::ptrdiff_t extent = weft_host_extent(type);
   const std::size_t length = weft_host_type_size(type) / blocks;

@@ -7,8 +7,6 @@
 
 namespace weft::ompi {
 
-enum class Direction : bool { receiving, sending };
-
 /// Packs or unpacks a buffer whose type has gaps. It outlasts the application's use of the type.
 class TypePacker : public Packer {
  public:
@@ -21,18 +19,16 @@ class TypePacker : public Packer {
 class Buffer {
  public:
   Buffer() = default;
-  [[gnu::always_inline]] Buffer(const void* base, std::size_t count, MPI_Datatype type,
-                                Direction direction) {
-    assign(base, count, type, direction);
+  [[gnu::always_inline]] Buffer(const void* base, std::size_t count, MPI_Datatype type) {
+    assign(base, count, type);
   }
 
   /// Only for an empty one.
-  [[gnu::always_inline]] void assign(const void* base, std::size_t count, MPI_Datatype type,
-                                     Direction direction) {
+  [[gnu::always_inline]] void assign(const void* base, std::size_t count, MPI_Datatype type) {
     start_ = first_byte(base, type);
     size_ = count * weft_host_type_size(type);
     if (!weft_host_is_contiguous(type, count) && size_ != 0) [[unlikely]]
-      packer_ = make_packer(base, count, type, direction);
+      packer_ = make_packer(base, count, type);
   }
   void clear() { packer_.reset(); }
 
@@ -53,32 +49,11 @@ class Buffer {
 
  private:
   static std::unique_ptr<TypePacker> make_packer(const void* base, std::size_t count,
-                                                 MPI_Datatype type, Direction direction);
+                                                 MPI_Datatype type);
 
   std::byte* start_ = nullptr;
   std::size_t size_ = 0;
   std::unique_ptr<TypePacker> packer_;
-};
-
-/// Open MPI's walk through any datatype.
-class Convertor {
- public:
-  Convertor(const void* base, std::size_t count, MPI_Datatype type, Direction direction)
-      : convertor_(weft_host_open_convertor(base, count, type, direction == Direction::sending),
-                   {type}) {
-    if (convertor_ == nullptr) throw std::bad_alloc();
-  }
-  opal_convertor_t* get() const { return convertor_.get(); }
-
- private:
-  struct Close {
-    MPI_Datatype type;
-    void operator()(opal_convertor_t* convertor) const {
-      weft_host_close_convertor(convertor, type);
-    }
-  };
-
-  std::unique_ptr<opal_convertor_t, Close> convertor_;
 };
 
 }  // namespace weft::ompi

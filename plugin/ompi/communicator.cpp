@@ -1,27 +1,70 @@
 #include "plugin/ompi/communicator.hpp"
 
+#include <array>
+#include <mutex>
+#include <set>
+
 #include "plugin/ompi/error.hpp"
 #include "plugin/ompi/host/entry.h"
 #include "plugin/ompi/process.hpp"
 
 namespace weft::ompi {
+namespace {
+
+/// Folds the extended context ids of communicators that were made from groups into the upper half
+/// of the contexts. Every process gets the same result with no exchange, where Open MPI's own
+/// translation fails under some launchers. Ids whose first words count up never collide, and
+/// others once in 2^31 pairs, which is refused.
+class ExtendedContexts {
+ public:
+  static constexpr std::uint32_t mark = 1U << 31;
+
+  std::uint32_t take(const std::array<std::uint64_t, 2>& id) {
+    constexpr std::uint64_t golden = 0x9e3779b97f4a7c15;
+    const std::uint64_t mixed = (id[1] ^ id[1] >> 32) * golden;
+    const std::uint32_t context = mark | static_cast<std::uint32_t>(id[0] + (mixed >> 32));
+    const std::lock_guard lock(mutex_);
+    if (in_use_.insert(context).second) return context;
+    Process::get().directory().refuse(
+        "a new communicator's context id collides with that of another; make it once more");
+  }
+  void give_back(std::uint32_t context) {
+    const std::lock_guard lock(mutex_);
+    in_use_.erase(context);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::set<std::uint32_t> in_use_;
+};
+
+ExtendedContexts& extended_contexts() {
+  static auto* const only = new ExtendedContexts;  // MPI may end in an exit handler.
+  return *only;
+}
+
+}  // namespace
 
 Communicator::Communicator(MPI_Comm handle)
-    : entries_(static_cast<std::uint64_t*>(
-          std::calloc(std::max(weft_host_remote_size(handle), 1), sizeof(std::uint64_t)))),
-      context_(std::uint64_t{weft_host_own_context(handle)} << 32),
+    : entries_(static_cast<std::uint32_t*>(
+          std::calloc(std::max(weft_host_remote_size(handle), 1), sizeof(std::uint32_t)))),
       rank_(weft_host_own_rank(handle)),
       handle_(handle) {
   if (entries_ == nullptr) throw std::bad_alloc();
+  std::array<std::uint64_t, 2> id{};
+  const bool is_extended = weft_host_context_id(handle, id.data());
+  context_ = (is_extended ? extended_contexts().take(id) : id[0]) << 32;
 }
 
-std::uint64_t Communicator::resolve(int rank) {
-  Directory& directory = Process::get().directory();
-  const PeerId peer = directory.find(weft_host_name_of(handle_, rank));
-  const std::uint32_t context = directory.context_at(handle_, rank, peer);
-  const std::uint64_t entry = std::uint64_t{context} << 32 | (peer + 1);
-  std::atomic_ref(entries_.get()[rank]).store(entry, std::memory_order_release);
-  return entry;
+Communicator::~Communicator() {
+  const auto context = static_cast<std::uint32_t>(context_ >> 32);
+  if ((context & ExtendedContexts::mark) != 0) extended_contexts().give_back(context);
+}
+
+PeerId Communicator::resolve(int rank) {
+  const PeerId peer = Process::get().directory().find(weft_host_name_of(handle_, rank));
+  std::atomic_ref(entries_.get()[rank]).store(peer + 1, std::memory_order_release);
+  return peer;
 }
 
 int Communicator::error_code(Status status, int rank) noexcept {

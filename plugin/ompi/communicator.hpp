@@ -8,7 +8,7 @@
 #include "plugin/ompi/host/host.h"
 #include "weft/endpoint.hpp"
 
-// A message's tag holds the receiver's context id above the MPI tag, and its data word holds the
+// A message's tag holds its communicator's context above the MPI tag, and its data word holds the
 // sender's rank. Collectives use negative tags, so MPI_ANY_TAG ignores all but the sign.
 namespace weft::ompi {
 
@@ -24,6 +24,9 @@ struct Envelope {
 class Communicator {
  public:
   explicit Communicator(MPI_Comm handle);
+  Communicator(const Communicator&) = delete;
+  Communicator& operator=(const Communicator&) = delete;
+  ~Communicator();
 
   static Communicator& of(MPI_Comm handle) {
     return *static_cast<Communicator*>(weft_host_communicator_state(handle));
@@ -32,8 +35,11 @@ class Communicator {
   int rank() const { return static_cast<int>(rank_); }
 
   /// At a rank's first use, these look it up, which may throw.
-  PeerId peer(int rank) { return peer_in(entry(rank)); }
-  [[gnu::always_inline]] Envelope to(int rank, int tag) { return addressed(entry(rank), tag); }
+  [[gnu::always_inline]] PeerId peer(int rank) {
+    const std::uint32_t entry = load(rank);
+    return entry != 0 ? entry - 1 : resolve(rank);
+  }
+  [[gnu::always_inline]] Envelope to(int rank, int tag) { return addressed(peer(rank), tag); }
   [[gnu::always_inline]] Envelope from(int rank, int tag) {
     const bool any_tag = tag == MPI_ANY_TAG;
     return {rank == MPI_ANY_SOURCE ? any_peer : peer(rank),
@@ -43,37 +49,30 @@ class Communicator {
 
   /// Empty if the rank has not been used yet.
   [[gnu::always_inline]] std::optional<Envelope> to_known(int rank, int tag) const {
-    const std::uint64_t found = load(rank);
-    return found != 0 ? std::optional(addressed(found, tag)) : std::nullopt;
+    const std::uint32_t entry = load(rank);
+    return entry != 0 ? std::optional(addressed(entry - 1, tag)) : std::nullopt;
   }
 
   /// The MPI error of an operation with `rank`, which may be MPI_ANY_SOURCE.
   int error_code(Status status, int rank) noexcept;
 
  private:
-  static constexpr std::uint64_t context_bits = ~std::uint64_t{0} << 32;
-
   struct Free {
-    void operator()(std::uint64_t* entries) const { std::free(entries); }
+    void operator()(std::uint32_t* entries) const { std::free(entries); }
   };
 
-  static PeerId peer_in(std::uint64_t entry) { return static_cast<std::uint32_t>(entry) - 1; }
-  Envelope addressed(std::uint64_t entry, int tag) const {
-    return {peer_in(entry), (entry & context_bits) | static_cast<std::uint32_t>(tag), 0, rank_};
+  Envelope addressed(PeerId peer, int tag) const {
+    return {peer, context_ | static_cast<std::uint32_t>(tag), 0, rank_};
   }
-  std::uint64_t load(int rank) const {
+  std::uint32_t load(int rank) const {
     return std::atomic_ref(entries_.get()[rank]).load(std::memory_order_acquire);
   }
-  [[gnu::always_inline]] std::uint64_t entry(int rank) {
-    const std::uint64_t found = load(rank);
-    return found != 0 ? found : resolve(rank);
-  }
-  [[gnu::cold]] std::uint64_t resolve(int rank);
+  [[gnu::cold]] PeerId resolve(int rank);
 
-  /// For each rank, its context id above its PeerId plus one; 0 until it is used. They come from
-  /// calloc, so that the unused part of a large communicator takes no memory.
-  std::unique_ptr<std::uint64_t, Free> entries_;
-  std::uint64_t context_;
+  /// For each rank, its PeerId plus one; 0 until it is used. They come from calloc, so that the
+  /// unused part of a large communicator takes no memory.
+  std::unique_ptr<std::uint32_t, Free> entries_;
+  std::uint64_t context_ = 0;
   std::uint64_t rank_;
   MPI_Comm handle_;
 };

@@ -34,12 +34,13 @@ PeerId Directory::find(ProcessName process) {
   if (const auto found = peers_.find(process); found != peers_.end()) return found->second;
   Card card;
   if (!weft_host_look_up(process, &card, sizeof card)) {
-    refuse(process,
-           "the launcher has no Weft address of it. Start all ranks on the native route, with one "
-           "release of Weft");
+    refuse(
+        fmt::format("cannot reach {}: the launcher has no Weft address of it. Start all ranks on "
+                    "the native route, with one release of Weft",
+                    rank_of(process)));
   }
   const Result<PeerId> peer = addresses_.insert(card.address);
-  if (!peer) refuse(process, peer.error().message);
+  if (!peer) refuse(fmt::format("cannot reach {}: {}", rank_of(process), peer.error().message));
   const std::lock_guard lock(mutex_);
   const auto host = hosts_.emplace(card.host.data(), strnlen(card.host.data(), card.host.size()));
   entries_.resize(*peer + 1);
@@ -47,16 +48,7 @@ PeerId Directory::find(ProcessName process) {
   return peers_[process] = *peer;
 }
 
-std::uint32_t Directory::context_at(MPI_Comm communicator, int rank, PeerId peer) {
-  const std::lock_guard asking(launcher_mutex_);
-  std::uint32_t context = 0;
-  if (weft_host_context_at(communicator, rank, &context)) return context;
-  throw MpiError{error_code(
-      fmt::format("the launcher does not know this communicator's id at {}", describe(peer)))};
-}
-
-void Directory::refuse(ProcessName process, const std::string& reason) {
-  const std::string text = fmt::format("cannot reach {}: {}", rank_of(process), reason);
+void Directory::refuse(const std::string& text) {
   log_line(LogLevel::error, text);
   throw MpiError{error_code(text)};
 }

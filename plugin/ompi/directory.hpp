@@ -1,7 +1,5 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <cstdint>
 #include <map>
 #include <mutex>
@@ -27,20 +25,18 @@ class Directory {
   static bool publish(const Address& address);
   /// Asks the launcher at the first call for a process. Throws if it has no usable address.
   PeerId find(ProcessName process);
-  /// The id by which `rank`, which is `peer`, knows the communicator. Throws if that is unknown.
-  std::uint32_t context_at(MPI_Comm communicator, int rank, PeerId peer);
   /// Such as "rank 3 on node1".
   std::string describe(PeerId peer) const;
   /// An MPI error code whose string is `text`.
   int error_code(const std::string& text);
+  /// Throws such an error. It is logged too, since Open MPI ignores those of some of its own calls.
+  [[noreturn]] void refuse(const std::string& text);
 
  private:
   struct Entry {
     ProcessName process = 0;
     const std::string* host = nullptr;
   };
-
-  [[noreturn]] void refuse(ProcessName process, const std::string& reason);
 
   AddressTable addresses_;
   // PMIx can leave threads waiting for ever if they ask about one process at the same time.

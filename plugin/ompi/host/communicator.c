@@ -21,22 +21,18 @@ uint64_t weft_host_name_of(MPI_Comm communicator, int rank) {
   return (uint64_t)name.jobid << 32 | name.vpid;
 }
 
-uint32_t weft_host_own_context(MPI_Comm communicator) {
+bool weft_host_context_id(MPI_Comm communicator, uint64_t id[2]) {
 #if OMPI_MAJOR_VERSION >= 5
-  return ompi_comm_get_local_cid(communicator);
+  if (!OMPI_COMM_IS_GLOBAL_INDEX(communicator)) {
+    id[0] = communicator->c_contextid.cid_base;
+    id[1] = communicator->c_contextid.cid_sub.u64;
+    return true;
+  }
+  id[0] = ompi_comm_get_local_cid(communicator);
 #else
-  return ompi_comm_get_cid(communicator);
+  id[0] = ompi_comm_get_cid(communicator);
 #endif
-}
-
-bool weft_host_context_at(MPI_Comm communicator, int rank, uint32_t* context) {
-#if WEFT_EXTENDED_CONTEXTS
-  return ompi_comm_get_remote_cid(communicator, rank, context) == OMPI_SUCCESS;
-#else
-  (void)rank;
-  *context = weft_host_own_context(communicator);
-  return true;
-#endif
+  return false;
 }
 
 void weft_host_retain_communicator(MPI_Comm communicator) { OBJ_RETAIN(communicator); }

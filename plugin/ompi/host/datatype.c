@@ -47,37 +47,18 @@ int weft_host_reduce(const void* operands, void* totals, int count, MPI_Datatype
   return mca_coll_base_reduce_local(operands, totals, count, type, op, NULL);
 }
 
-opal_convertor_t* weft_host_open_convertor(const void* buffer, size_t count, MPI_Datatype type,
-                                           bool for_sending) {
+opal_convertor_t* weft_host_open_convertor(size_t count, MPI_Datatype type) {
   opal_convertor_t* convertor = OBJ_NEW(opal_convertor_t);
   if (convertor == NULL) return NULL;
   OMPI_DATATYPE_RETAIN(type);
-  if (for_sending) {
-    opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &type->super, count, buffer,
-                                             0, convertor);
-  } else {
-    opal_convertor_copy_and_prepare_for_recv(ompi_mpi_local_convertor, &type->super, count, buffer,
-                                             0, convertor);
-  }
+  opal_convertor_copy_and_prepare_for_send(ompi_mpi_local_convertor, &type->super, count, NULL, 0,
+                                           convertor);
   return convertor;
 }
 
 void weft_host_close_convertor(opal_convertor_t* convertor, MPI_Datatype type) {
   OBJ_RELEASE(convertor);
   OMPI_DATATYPE_RELEASE(type);
-}
-
-size_t weft_host_pack(opal_convertor_t* convertor, void* to, size_t size) {
-  struct iovec piece = {to, size};
-  uint32_t count = 1;
-  opal_convertor_pack(convertor, &piece, &count, &size);
-  return size;
-}
-
-void weft_host_unpack(opal_convertor_t* convertor, const void* from, size_t size) {
-  struct iovec piece = {(void*)from, size};
-  uint32_t count = 1;
-  opal_convertor_unpack(convertor, &piece, &count, &size);
 }
 
 bool weft_host_list_pieces(opal_convertor_t* convertor, struct iovec* pieces, uint32_t* count) {

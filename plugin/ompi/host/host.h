@@ -12,9 +12,6 @@
 extern "C" {
 #endif
 
-/// Whether Open MPI can tell the context ids of other processes, which sessions need.
-#define WEFT_EXTENDED_CONTEXTS (OMPI_MAJOR_VERSION >= 5 && OMPI_RELEASE_VERSION >= 7)
-
 // Processes, in process.c. A name holds a process's job in its upper half, and its rank there.
 
 uint64_t weft_host_own_name(void);
@@ -34,9 +31,9 @@ void weft_host_set_communicator_state(MPI_Comm communicator, void* state);
 int weft_host_own_rank(MPI_Comm communicator);
 int weft_host_remote_size(MPI_Comm communicator);
 uint64_t weft_host_name_of(MPI_Comm communicator, int rank);
-uint32_t weft_host_own_context(MPI_Comm communicator);
-/// With extended context ids, each process knows a communicator by another one.
-bool weft_host_context_at(MPI_Comm communicator, int rank, uint32_t* context);
+/// The id that all its processes know it by: 31 bits in `id[0]`, or else, if this gives true, an
+/// extended one of 128 bits.
+bool weft_host_context_id(MPI_Comm communicator, uint64_t id[2]);
 void weft_host_retain_communicator(MPI_Comm communicator);
 void weft_host_release_communicator(MPI_Comm communicator);
 /// Works during MPI_Finalize too.
@@ -55,15 +52,11 @@ MPI_Datatype weft_host_element_type(MPI_Datatype type);
 size_t weft_host_regular_blocks(MPI_Datatype type, ptrdiff_t* stride);
 int weft_host_reduce(const void* operands, void* totals, int count, MPI_Datatype type, MPI_Op op);
 
-/// Walks through a buffer of any type, which it retains.
+/// Walks through `count` items at address 0, and retains their type.
 struct opal_convertor_t;
-struct opal_convertor_t* weft_host_open_convertor(const void* buffer, size_t count,
-                                                  MPI_Datatype type, bool for_sending);
+struct opal_convertor_t* weft_host_open_convertor(size_t count, MPI_Datatype type);
 void weft_host_close_convertor(struct opal_convertor_t* convertor, MPI_Datatype type);
-/// Gives the bytes that it packed. It may stop short, since it splits no predefined element.
-size_t weft_host_pack(struct opal_convertor_t* convertor, void* to, size_t size);
-void weft_host_unpack(struct opal_convertor_t* convertor, const void* from, size_t size);
-/// Gives the next of the buffer's pieces, at most `*count`. True after the last.
+/// Gives the next of their pieces, at most `*count`. True after the last.
 bool weft_host_list_pieces(struct opal_convertor_t* convertor, struct iovec* pieces,
                            uint32_t* count);
 

@@ -74,7 +74,7 @@ static mca_pml_base_module_t pml = {
     .pml_dump = dump,
     .pml_max_contextid = INT_MAX,
     .pml_max_tag = INT_MAX,
-#if WEFT_EXTENDED_CONTEXTS
+#if OMPI_MAJOR_VERSION >= 5
     .pml_flags = MCA_PML_BASE_FLAG_SUPPORTS_EXT_CID,
 #endif
 };

@@ -17,7 +17,12 @@
 #define WEFT_EVERYWHERE OPAL_PMIX_GLOBAL
 #endif
 
-static char card_key[] = "pml.weft";
+// With sessions, a job may end MPI and begin it again, all processes together. The launcher's
+// library would answer with the cards that it has kept, so each round has its own key. Other jobs
+// cannot know the round.
+static char any_round_key[] = "pml.weft";
+static char round_key[32];
+static unsigned rounds;
 
 uint64_t weft_host_own_name(void) {
   const opal_process_name_t name = OPAL_PROC_MY_NAME;
@@ -27,8 +32,12 @@ uint64_t weft_host_own_name(void) {
 const char* weft_host_node_name(void) { return opal_process_info.nodename; }
 
 bool weft_host_publish(const void* card, size_t size) {
+  snprintf(round_key, sizeof round_key, "%s.%u", any_round_key, ++rounds);
   int result = OPAL_ERROR;
-  OPAL_MODEX_SEND_STRING(result, WEFT_EVERYWHERE, card_key, (void*)card, size);
+  OPAL_MODEX_SEND_STRING(result, WEFT_EVERYWHERE, any_round_key, (void*)card, size);
+  if (result == OPAL_SUCCESS && rounds > 1) {
+    OPAL_MODEX_SEND_STRING(result, WEFT_EVERYWHERE, round_key, (void*)card, size);
+  }
   return result == OPAL_SUCCESS;
 }
 
@@ -37,7 +46,8 @@ bool weft_host_look_up(uint64_t name, void* card, size_t size) {
   int result = OPAL_ERROR;
   uint8_t* found = NULL;
   size_t found_size = 0;
-  OPAL_MODEX_RECV_STRING(result, card_key, &process, &found, &found_size);
+  char* key = rounds > 1 && process.jobid == OPAL_PROC_MY_NAME.jobid ? round_key : any_round_key;
+  OPAL_MODEX_RECV_STRING(result, key, &process, &found, &found_size);
   const bool fits = result == OPAL_SUCCESS && found != NULL && found_size == size;
   if (fits) memcpy(card, found, size);
   free(found);

@@ -68,13 +68,13 @@ void reduce_packed(const Bytes& operands, Bytes& totals, MPI_Datatype element, M
   const std::size_t count = totals.size() / weft_host_type_size(element);
   const auto spread = [&](const Bytes& packed) {
     Bytes array(count * weft_host_extent(element));
-    Buffer(array.data(), count, element, Direction::receiving).unpack(packed);
+    Buffer(array.data(), count, element).unpack(packed);
     return array;
   };
   Bytes combined = spread(totals);
   check(weft_host_reduce(spread(operands).data(), combined.data(), static_cast<int>(count), element,
                          op));
-  Buffer(combined.data(), count, element, Direction::sending).pack(totals);
+  Buffer(combined.data(), count, element).pack(totals);
 }
 
 void accumulate_under_lock(const RemoteBuffer& target, std::size_t size, const Buffer& origin,
@@ -106,9 +106,8 @@ int weft_osc_accumulate(const void* origin, int count, MPI_Datatype type, void* 
     const RemoteBuffer target(Window::of(window), rank, displacement, target_count, target_type);
     const bool fetches = result_type != nullptr;
     const bool changes = op != MPI_NO_OP;  // Otherwise the origin's arguments mean nothing.
-    const Buffer from = changes ? Buffer(origin, count, type, Direction::sending) : Buffer();
-    Buffer into =
-        fetches ? Buffer(result, result_count, result_type, Direction::receiving) : Buffer();
+    const Buffer from = changes ? Buffer(origin, count, type) : Buffer();
+    Buffer into = fetches ? Buffer(result, result_count, result_type) : Buffer();
     const std::size_t size = changes ? from.size() : target.size();
     if (size > target.size() || (fetches && size > into.size())) throw MpiError{MPI_ERR_TRUNCATE};
     if (request != nullptr) *request = weft_host_completed_request();

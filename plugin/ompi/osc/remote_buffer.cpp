@@ -1,32 +1,12 @@
 #include "plugin/ompi/osc/remote_buffer.hpp"
 
 #include <array>
+#include <optional>
 
-#include "plugin/ompi/buffer.hpp"
 #include "plugin/ompi/error.hpp"
+#include "plugin/ompi/pieces.hpp"
 
 namespace weft::ompi {
-namespace {
-
-/// Visits a type's pieces as offsets and sizes, until `visit` gives false.
-template <typename Visit>
-void for_each_piece(std::size_t count, MPI_Datatype type, Visit visit) {
-  if (weft_host_is_contiguous(type, count)) {
-    visit(weft_host_true_lower_bound(type), count * weft_host_type_size(type));
-    return;
-  }
-  const Convertor convertor(nullptr, count, type, Direction::sending);
-  std::array<iovec, 64> pieces{};
-  for (bool ended = false; !ended;) {
-    std::uint32_t found = pieces.size();
-    ended = weft_host_list_pieces(convertor.get(), pieces.data(), &found);
-    for (const iovec& piece : std::span(pieces.data(), found)) {
-      if (!visit(reinterpret_cast<std::intptr_t>(piece.iov_base), piece.iov_len)) return;
-    }
-  }
-}
-
-}  // namespace
 
 RemoteBuffer::RemoteBuffer(Window& window, int rank, MPI_Aint displacement, int count,
                            MPI_Datatype type)
@@ -48,24 +28,28 @@ void RemoteBuffer::for_each_batch(std::size_t size, std::size_t most,
                                   const std::function<void(const Batch&)>& visit) const {
   if (size == 0) return;
   const RegionKey key = window_.targets()[rank_].memory;
-  std::array<RemoteRange, max_segments> ranges;
-  Batch batch{};
-  for_each_piece(count_, type_, [&](std::ptrdiff_t offset, std::size_t left) {
-    for (std::uint64_t address = address_ + offset; left != 0;) {
-      const std::size_t taken =
-          std::min({left, most - batch.size, size - batch.offset - batch.size});
-      ranges.at(batch.ranges.size()) = {address, taken, key};
-      batch = {{ranges.data(), batch.ranges.size() + 1}, batch.offset, batch.size + taken};
-      address += taken;
-      left -= taken;
-      const std::size_t end = batch.offset + batch.size;
-      if (batch.ranges.size() < ranges.size() && batch.size < most && end < size) continue;
-      visit(batch);
-      if (end == size) return false;
-      batch = {{}, end, 0};
+  std::optional<Pieces> pieces;
+  Pieces::Piece rest;
+  if (weft_host_is_contiguous(type_, count_)) {
+    rest = {weft_host_true_lower_bound(type_), size};
+  } else {
+    pieces.emplace(count_, type_);
+  }
+  for (std::size_t offset = 0; offset != size;) {
+    std::array<RemoteRange, max_segments> ranges;
+    const std::size_t room = std::min(most, size - offset);
+    std::size_t count = 0;
+    std::size_t filled = 0;
+    while (count != ranges.size() && filled != room) {
+      if (rest.size == 0 && pieces) rest = pieces->next();
+      const std::size_t taken = std::min(rest.size, room - filled);
+      ranges.at(count++) = {address_ + rest.offset, taken, key};
+      rest = {rest.offset + static_cast<std::ptrdiff_t>(taken), rest.size - taken};
+      filled += taken;
     }
-    return true;
-  });
+    visit({{ranges.data(), count}, offset, filled});
+    offset += filled;
+  }
 }
 
 }  // namespace weft::ompi

@@ -96,7 +96,7 @@ int weft_osc_put(const void* origin, int count, MPI_Datatype type, int rank, MPI
                  MPI_Request* request) noexcept {
   return code_of([&] {
     const RemoteBuffer target(Window::of(window), rank, displacement, target_count, target_type);
-    const Buffer from(origin, count, type, Direction::sending);
+    const Buffer from(origin, count, type);
     if (from.size() > target.size()) throw MpiError{MPI_ERR_TRUNCATE};
     Transfer::run(target, request, [&](Transfer& transfer) {
       post_put(transfer, target, transfer.source(from), from.size());
@@ -109,7 +109,7 @@ int weft_osc_get(void* origin, int count, MPI_Datatype type, int rank, MPI_Aint 
                  MPI_Request* request) noexcept {
   return code_of([&] {
     const RemoteBuffer target(Window::of(window), rank, displacement, target_count, target_type);
-    Buffer into(origin, count, type, Direction::receiving);
+    Buffer into(origin, count, type);
     if (target.size() > into.size()) throw MpiError{MPI_ERR_TRUNCATE};
     Transfer::run(target, request, [&](Transfer& transfer) {
       post_get(transfer, target, transfer.sink(std::move(into), target.size()), target.size());

@@ -86,7 +86,7 @@ int weft_pml_mprobe(int rank, int tag, MPI_Comm communicator, MPI_Message* messa
 int weft_pml_imreceive(void* buffer, size_t count, MPI_Datatype type, MPI_Message* message,
                        MPI_Request* request) noexcept {
   return code_of([&] {
-    Buffer sink(buffer, count, type, Direction::receiving);
+    Buffer sink(buffer, count, type);
     auto& receive = *static_cast<ReceiveRequest*>(weft_host_close_message(message));
     receive.set_buffer(std::move(sink));
     *request = receive.handle();

@@ -111,7 +111,7 @@ int weft_pml_receive(void* buffer, size_t count, MPI_Datatype type, int rank, in
                      MPI_Comm communicator, MPI_Status* status) noexcept {
   return code_of([&]() __attribute__((always_inline)) {
     const Envelope from = Communicator::of(communicator).from(rank, tag);
-    const Buffer sink(buffer, count, type, Direction::receiving);
+    const Buffer sink(buffer, count, type);
     Waiter message;
     message.run(
         [&](void* context) { return post_receive(sink, from, weft::Flags::none, context); });
@@ -127,7 +127,7 @@ int weft_pml_receive(void* buffer, size_t count, MPI_Datatype type, int rank, in
 int weft_pml_ireceive(void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                       MPI_Comm communicator, MPI_Request* request) noexcept {
   return code_of([&]() __attribute__((always_inline)) {
-    Buffer sink(buffer, count, type, Direction::receiving);
+    Buffer sink(buffer, count, type);
     ReceiveRequest& receive = ReceiveRequest::open(rank, tag, communicator, false);
     receive.set_buffer(std::move(sink));
     *request = receive.handle();
@@ -138,7 +138,7 @@ int weft_pml_ireceive(void* buffer, size_t count, MPI_Datatype type, int rank, i
 int weft_pml_receive_init(void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                           MPI_Comm communicator, MPI_Request* request) noexcept {
   return code_of([&] {
-    Buffer sink(buffer, count, type, Direction::receiving);
+    Buffer sink(buffer, count, type);
     ReceiveRequest& receive = ReceiveRequest::open(rank, tag, communicator, true);
     receive.set_buffer(std::move(sink));
     *request = receive.handle();

@@ -92,7 +92,7 @@ class SendRequest final : public Request, public Completer, public Pooled<SendRe
                                                   weft_send_mode mode, MPI_Comm communicator,
                                                   bool persistent) {
     const Envelope to = Communicator::of(communicator).to(rank, tag);
-    Buffer buffer(base, count, type, Direction::sending);
+    Buffer buffer(base, count, type);
     SendRequest& request = take();
     request.buffer_ = std::move(buffer);
     request.to_ = to;
@@ -156,7 +156,7 @@ class SendRequest final : public Request, public Completer, public Pooled<SendRe
   return code_of([&] {
     Communicator& communicator = Communicator::of(handle);
     const Envelope to = communicator.to(rank, tag);
-    const Buffer buffer(base, count, type, Direction::sending);
+    const Buffer buffer(base, count, type);
     const Status status =
         mode == weft_buffered_send
             ? BufferedSend::start(buffer, to)
