@@ -3,8 +3,9 @@ foreach(mpi IN LISTS WEFT_MPIS)
   target_include_directories(mpi_payload-${mpi} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(mpi_payload-${mpi} PUBLIC Mpi::${mpi})
 
-  add_executable(mpi_cases-${mpi} atomics.cpp collectives.cpp datatypes.cpp main.cpp matching.cpp
-                 messages.cpp runtime_faults.cpp threads.cpp windows.cpp)
+  add_executable(mpi_cases-${mpi} atomics.cpp collectives.cpp datatypes.cpp layouts.cpp main.cpp
+                 matching.cpp messages.cpp requests.cpp runtime_faults.cpp threads.cpp
+                 window_limits.cpp windows.cpp)
   set_target_properties(mpi_cases-${mpi} PROPERTIES UNITY_BUILD ON)
   target_compile_options(mpi_cases-${mpi} PRIVATE -O0)
   target_link_libraries(mpi_cases-${mpi} PRIVATE mpi_payload-${mpi} Threads::Threads)
@@ -43,6 +44,18 @@ foreach(mpi IN LISTS WEFT_MPIS)
       weft_add_mpi_test(${mpi} on_fabric every_case_passes ${route} ${lane})
     endforeach()
   endforeach()
+endforeach()
+
+foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
+  add_executable(mpi_lifetimes-${mpi} lifetimes.cpp)
+  target_compile_options(mpi_lifetimes-${mpi} PRIVATE -O0)
+  target_link_libraries(mpi_lifetimes-${mpi} PRIVATE mpi_payload-${mpi})
+  add_library(other_layout-${mpi} MODULE other_layout.c)
+  set_target_properties(other_layout-${mpi} PROPERTIES
+                        LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  target_link_libraries(other_layout-${mpi} PRIVATE Mpi::${mpi}_internals)
+  weft_add_mpi_test(${mpi} native native_route_keeps_its_promises)
+  weft_add_mpi_test(${mpi} native native_route_carries_2_gib)
 endforeach()
 
 if("openmpi4" IN_LIST WEFT_MPIS)

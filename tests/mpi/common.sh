@@ -97,11 +97,14 @@ expect_lanes() {
   done
 }
 
-# The groups of Open MPI's own faults that $mpi passes on $route.
+# The groups beyond `all` that $mpi passes on $route.
 sound_groups() {
-  case $mpi/$route in
+  local sound='lower-bound ssend-mrecv cancel'
+  case $mpi/${route:-native} in
     openmpi4/mtl) ;;
-    openmpi5/mtl) echo lower-bound ssend-mrecv cancel ;;
-    *) echo lower-bound ssend-mrecv cancel strided-mrecv ;;
+    openmpi5/mtl) echo "$sound" ;;
+    openmpi4/native) echo "$sound" strided-mrecv requests layouts window-limits ;;
+    openmpi5/native) echo "$sound" strided-mrecv requests partitioned layouts window-limits ;;
+    *) echo "$sound" strided-mrecv ;;
   esac
 }

@@ -40,5 +40,8 @@ Cases window_cases();
 Cases atomic_cases();
 Cases thread_cases();
 Cases runtime_fault_cases();
+Cases request_cases();
+Cases layout_cases();
+Cases window_limit_cases();
 
 }  // namespace weft::mpi_test

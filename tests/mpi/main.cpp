@@ -18,8 +18,9 @@ using Groups = std::vector<std::string>;
 
 Cases every_case() {
   Cases cases;
-  for (const auto list : {message_cases, matching_cases, datatype_cases, collective_cases,
-                          window_cases, atomic_cases, thread_cases, runtime_fault_cases}) {
+  for (const auto list :
+       {message_cases, matching_cases, datatype_cases, collective_cases, window_cases, atomic_cases,
+        thread_cases, runtime_fault_cases, request_cases, layout_cases, window_limit_cases}) {
     for (const Case& one : list()) cases.push_back(one);
   }
   return cases;
@@ -63,7 +64,8 @@ int run_job(int argc, char** argv) {
   Groups groups;
   for (int i = 1; i < argc; ++i) read_word(argv[i], job, groups);
 
-  const bool threaded = std::find(groups.begin(), groups.end(), "threads") != groups.end();
+  const bool threaded = std::ranges::any_of(
+      groups, [](const std::string& group) { return group.ends_with("threads"); });
   const int wanted = threaded ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
   int provided = 0;
   MPI_Init_thread(&argc, &argv, wanted, &provided);

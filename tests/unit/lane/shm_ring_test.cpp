@@ -1,6 +1,7 @@
 #include "core/lane/shm_ring.hpp"
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <deque>
 #include <random>
@@ -26,6 +27,21 @@ class SharedRing : public testing::Test {
   RingWriter writer_{segment_.ring(large_rings), segment_.controls[large_rings]};
   RingReader reader_{segment_.ring(large_rings), segment_.controls[large_rings], segment_};
 };
+
+TEST_F(SharedRing, ACopyThatWasAimedMovesNothingOnceItsReceiverHasGivenUp) {
+  int source = 1;
+  int sink = 0;
+  const iovec local{&source, sizeof source};
+  const auto aim = [&] { return writer_.aim_copy(reinterpret_cast<std::uintptr_t>(&sink), 4); };
+  ASSERT_EQ(::process_vm_writev(::getpid(), &local, 1, aim(), 1, 0), 4);
+  source = 2;
+  const iovec* aimed = aim();
+  segment_.controls[large_rings].abandoned = true;
+  reader_.bar_copy();
+  EXPECT_EQ(::process_vm_writev(::getpid(), &local, 1, aimed, 1, 0), 0);
+  EXPECT_EQ(sink, 1);
+  EXPECT_EQ(aim(), nullptr);
+}
 
 // Each frame is filled with the stamps that its cells will expect on the next lap.
 TEST_F(SharedRing, CarriesFramesInOrderEvenIfTheirBytesLookLikeStamps) {

@@ -8,7 +8,8 @@ target_compile_options(test_cluster PRIVATE -O1)
 target_link_libraries(test_cluster PUBLIC test_traffic GTest::gtest)
 
 weft_add_gtest(endpoint_test
-  SOURCES connections_test.cpp express_test.cpp messages_test.cpp remote_access_test.cpp
+  SOURCES connections_test.cpp express_test.cpp messages_test.cpp packer_test.cpp
+          remote_access_test.cpp withdrawal_test.cpp
   LIBRARIES test_cluster LABELS threads SOFT --link ib)
 
 # Late requests show a buffer that is reused too early.
