@@ -4,8 +4,9 @@ set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_NAME weft)
 set(CPACK_PACKAGE_CONTACT "The Weft authors")
 set(CPACK_PACKAGE_DESCRIPTION "\
-A libfabric provider that unmodified Open MPI and MPICH load, the weft command
-that runs and diagnoses jobs, and a C++ library with its own connection manager.
+Components that unmodified Open MPI loads, a libfabric provider for MPICH, the
+weft command that runs and diagnoses jobs, and a C++ library with its own
+connection manager.
 Only jobs that ask for Weft use it.")
 set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
 set(CPACK_STRIP_FILES ON)

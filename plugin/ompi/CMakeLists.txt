@@ -37,8 +37,8 @@ foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
   )
   target_link_libraries(weft-${mpi} PRIVATE weft weft_format Mpi::${mpi} Mpi::${mpi}_internals)
   target_include_directories(weft-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
-  set_property(TARGET weft-${mpi}
-               PROPERTY INTERPROCEDURAL_OPTIMIZATION ${WEFT_LINK_TIME_OPTIMISATION})
+  set_target_properties(weft-${mpi} PROPERTIES C_VISIBILITY_PRESET hidden
+                        INTERPROCEDURAL_OPTIMIZATION ${WEFT_LINK_TIME_OPTIMISATION})
   weft_loadable_library(weft-${mpi} weft)
   # It names only libmpi, whose own libraries have the rest, and whose name all releases share.
   target_link_options(weft-${mpi} PRIVATE LINKER:-z,undefs)

@@ -51,12 +51,33 @@ Communicator::Communicator(MPI_Comm handle)
       rank_(weft_host_own_rank(handle)),
       handle_(handle) {
   if (entries_ == nullptr) throw std::bad_alloc();
+  // There is always a way to this process itself, so even its first message may be injected.
+  if (rank() < weft_host_remote_size(handle) &&
+      weft_host_name_of(handle, rank()) == weft_host_own_name()) {
+    resolve(rank());
+  }
   std::array<std::uint64_t, 2> id{};
   const bool is_extended = weft_host_context_id(handle, id.data());
   context_ = (is_extended ? extended_contexts().take(id) : id[0]) << 32;
 }
 
+// The context will be used again, so messages that nobody has received must go with it.
+void Communicator::discard_messages() const {
+  const auto discard_one = [&](void* context) {
+    return Process::get().endpoint().receive({any_peer,
+                                              {},
+                                              context_,
+                                              UINT32_MAX,
+                                              context,
+                                              Flags::tagged | Flags::peek | Flags::discard});
+  };
+  Process::get().progress();
+  while (Waiter().run(discard_one) == Status::ok) {
+  }
+}
+
 Communicator::~Communicator() {
+  if (Process::is_open()) discard_messages();
   const auto context = static_cast<std::uint32_t>(context_ >> 32);
   if ((context & ExtendedContexts::mark) != 0) extended_contexts().give_back(context);
 }

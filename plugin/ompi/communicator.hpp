@@ -68,6 +68,7 @@ class Communicator {
     return std::atomic_ref(entries_.get()[rank]).load(std::memory_order_acquire);
   }
   [[gnu::cold]] PeerId resolve(int rank);
+  void discard_messages() const;
 
   /// For each rank, its PeerId plus one; 0 until it is used. They come from calloc, so that the
   /// unused part of a large communicator takes no memory.

@@ -12,13 +12,12 @@ select_contender() {
   local verbs=_verbs
   [[ $hosts && $place == hca ]] && verbs=''
   case $mpi/$1 in
-    mpich/weft) command=("${weft[@]}" "$launcher") ;;
     mpich/shm) command=("$launcher" -genv MPIR_CVAR_CH4_NETMOD ucx) ;;
     mpich/ucx) command=("$launcher" -genv MPIR_CVAR_CH4_NETMOD ucx -genv MPIR_CVAR_NOLOCAL 1) ;;
-    */weft) command=("${weft[@]}" --route mtl "$launcher") ;;
-    */weft-btl) command=("${weft[@]}" --route btl "$launcher") ;;
-    */weft-ud) command=("${weft[@]}" --route mtl "$launcher" -x FI_WEFT_LANES=ud) ;;
-    */weft-hca) command=("${weft[@]}" --route mtl "$launcher" -x 'FI_WEFT_LANES=ud,rc') ;;
+    */weft) command=("${weft[@]}" "$launcher") ;;
+    */weft-[bm]tl) command=("${weft[@]}" --route "${1#weft-}" "$launcher") ;;
+    */weft-ud) command=("${weft[@]}" "$launcher" -x FI_WEFT_LANES=ud) ;;
+    */weft-hca) command=("${weft[@]}" "$launcher" -x 'FI_WEFT_LANES=ud,rc') ;;
     */vader | */sm) command=("$launcher" --mca pml ob1 --mca btl "self,$1") ;;
     */openib) command=("$launcher" --mca pml ob1 --mca btl 'self,openib' --mca btl_openib_allow_ib 1) ;;
     */ucx) command=("${ucx[@]}" -x 'UCX_TLS=sm,self') ;;
@@ -83,7 +82,7 @@ compare() {
 # Runs PROGRAM... as the two ranks, with Weft's provider at hand.
 run_pair() {
   local command
-  select_contender weft
+  select_contender weft-btl
   place_ranks
   timeout --kill-after 10 "$patience" "${command[@]}" "$@" </dev/null 2>>"$log" ||
     echo "failed weft $log" >>"$figures"

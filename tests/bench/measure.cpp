@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "tests/mpi/payload.hpp"
+#include "tests/mpi/numbers.hpp"
 
 namespace weft::bench {
 namespace {
@@ -114,6 +114,20 @@ double Pair::latency(std::size_t size) const {
     if (!is_first()) send(outgoing.get(), size, partner_, data_tag);
   });
   return round_trip / 2 * 1e6;
+}
+
+double Pair::vector_exchange(std::size_t size) const {
+  if (!takes_part()) return 0;
+  constexpr int block = 32;
+  MPI_Datatype made = MPI_DATATYPE_NULL;
+  MPI_Type_vector(static_cast<int>(size / block), block, 2 * block, MPI_BYTE, &made);
+  const mpi_test::Datatype type(made);
+  const Pages outgoing = touched_pages(2 * size);
+  const Pages incoming = touched_pages(2 * size);
+  return 1e6 * time_of([&] {
+           MPI_Sendrecv(outgoing.get(), 1, type.get(), partner_, data_tag, incoming.get(), 1,
+                        type.get(), partner_, data_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+         });
 }
 
 double Pair::rate(std::size_t size) const {

@@ -15,6 +15,9 @@ class Pair {
   /// Microseconds for one message: half a round trip.
   double latency(std::size_t size) const;
 
+  /// Microseconds for both ranks to exchange `size` bytes that lie in blocks of 32 with gaps of 32.
+  double vector_exchange(std::size_t size) const;
+
   /// Messages a second, sent in windows that the receiver acknowledges.
   double rate(std::size_t size) const;
 

@@ -6,7 +6,7 @@
 # shellcheck shell=bash disable=SC2034,SC2129,SC2154
 
 mpi=openmpi4 place=node ranks=2 patience=120
-headline=(latency:8 rate:8 bandwidth:65536 bandwidth:1048576)
+headline=(latency:8 rate:8 bandwidth:65536 bandwidth:1048576 vector:262144)
 
 fabric_name() {
   echo "${hosts:-Software HCA}"
@@ -14,7 +14,8 @@ fabric_name() {
 
 # targets LATENCY RATE BANDWIDTH: the ratios to the best peer that Weft aims for.
 targets() {
-  printf 'target %s\n' "latency 8 $1" "rate 8 $2" "bandwidth 65536 $3" "bandwidth 1048576 $3"
+  printf 'target %s\n' "latency 8 $1" "rate 8 $2" "bandwidth 65536 $3" "bandwidth 1048576 $3" \
+    'vector 262144 1.0'
 }
 
 fewer_repeats() {
@@ -30,13 +31,13 @@ enter_guests() {
 
 section_node() {
   echo "title One node, Open MPI 4"
-  targets 0.85 1.25 1.2
+  targets 0.8 1.25 1.2
   compare 'weft vader ucx' "${headline[@]}"
 } >>"$figures"
 
 section_hca() {
   echo "title $(fabric_name), default lanes, Open MPI 4"
-  targets 0.85 1.3 1.0
+  targets 1.1 1.33 1.0
   place=hca compare 'weft ucx-rc openib' "${headline[@]}"
 } >>"$figures"
 
@@ -57,13 +58,47 @@ section_roce() {
 
 section_openmpi5() {
   echo "title One node, Open MPI 5"
-  targets 1.0 1.0 1.0
+  targets 0.95 1.1 1.0
   mpi=openmpi5 compare 'weft sm ucx' "${headline[@]}"
 } >>"$figures"
 
 section_mpich() {
   echo "title One node, MPICH"
   mpi=mpich compare 'weft shm ucx' "${headline[@]}"
+} >>"$figures"
+
+section_start_up() {
+  local ranks=4 place=host repeat contender start
+  echo "title An empty job on one node, Open MPI 4"
+  echo "target start-up $ranks 1.2"
+  for ((repeat = 0; repeat < repeats; repeat++)); do
+    for contender in weft vader; do
+      start=$EPOCHREALTIME
+      run_job "$contender"
+      echo "figure $contender start-up $ranks $(awk "BEGIN { print $EPOCHREALTIME - $start }")"
+    done
+  done
+} >>"$figures"
+
+# The instructions of rank 0 in each call, as `figure CONTENDER CALL 8 COUNT`.
+count_calls() {
+  local contender=$1 call command calls=1600
+  for call in Send Recv Isend Irecv; do
+    select_contender "$contender"
+    timeout --kill-after 10 "$patience" "${command[@]}" -np 2 valgrind --quiet --tool=callgrind \
+      --collect-atstart=no "--callgrind-out-file=$output/callgrind.%q{OMPI_COMM_WORLD_RANK}" \
+      "$build/tests/bin/count_calls-$mpi" "$call" "$calls" </dev/null 2>>"$log" ||
+      echo "failed $contender $log"
+    awk -v line="figure $contender MPI_$call 8" -v calls="$calls" \
+      '$1 == "totals:" { print line, $2 / calls }' "$output/callgrind.0"
+  done
+}
+
+section_calls() {
+  echo "title Instructions in each call on one node, Open MPI 4"
+  printf 'target MPI_%s 8 1.0\n' Send Recv Isend Irecv
+  count_calls weft
+  count_calls ucx
 } >>"$figures"
 
 section_btl() {

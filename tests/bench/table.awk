@@ -10,10 +10,12 @@ function label(name, n,    part) {
   if (name == "latency") return bytes(n) " latency (us)"
   if (name == "rate") return bytes(n) " rate (M/s)"
   if (name == "bandwidth") return bytes(n) " bandwidth (MB/s)"
+  if (name == "vector") return bytes(n) " exchange in blocks of 32 B (us)"
   if (name == "exchanges") return "exchanges a second at " n "% loss"
   if (name == "outage") return "exchanges a second, 12 s with a " n " s outage"
   if (name == "asleep") return "processor time while asleep (us/s)"
   if (name == "awake") return "wake-ups of other threads while polling (1/s)"
+  if (name ~ /^MPI_/) return name " of " bytes(n)
   if (name == "start-up") return n " ranks: start-up (s)"
   if (split(name, part, "-") == 1) return "latency with " n " " name " (us)"
   return n " ranks, " part[2] ": " (part[1] == "qps" ? "QPs" : part[1] " (MiB)")

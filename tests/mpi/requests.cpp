@@ -130,6 +130,17 @@ void a_cancelled_persistent_receive_starts_again(const Job& job) {
   incoming.check(4);
 }
 
+void a_message_that_nobody_received_goes_with_its_communicator(const Job& job) {
+  for (int round = 0; round < 3; ++round) {
+    MPI_Comm communicator = MPI_COMM_NULL;
+    MPI_Comm_dup(MPI_COMM_WORLD, &communicator);
+    exchange(8, job.next(), job.previous(), round, 0, communicator);
+    filled(8, 99).send(job.next(), 0, communicator);
+    MPI_Probe(job.previous(), 0, communicator, MPI_STATUS_IGNORE);
+    MPI_Comm_free(&communicator);
+  }
+}
+
 void an_intercommunicator_counts_ranks_in_the_other_group(const Job& job) {
   MPI_Comm half = MPI_COMM_NULL;
   MPI_Comm both = MPI_COMM_NULL;
@@ -179,6 +190,8 @@ Cases request_cases() {
       {"requests", "persistent ones work in every mode",
        persistent_requests_work_in_every_mode_with_gaps},
       {"requests", "a cancelled one starts again", a_cancelled_persistent_receive_starts_again},
+      {"requests", "an unreceived message goes with its communicator",
+       a_message_that_nobody_received_goes_with_its_communicator},
       {"requests", "an intercommunicator names remote ranks",
        an_intercommunicator_counts_ranks_in_the_other_group},
       {"partitioned", "partitions arrive in any order", partitions_arrive_in_any_order},

@@ -39,6 +39,9 @@ void post_atomics(Transfer& transfer, const RemoteBuffer& target, AtomicOperatio
   });
 }
 
+// Open MPI's own components give a single old value at once, and programs have come to rely on it.
+void await_old_value(const RemoteBuffer& target) { target.window().targets().flush(target.rank()); }
+
 /// Calls `change` on the target's packed bytes, and stores them if it gives true.
 template <typename Change>
 void update_under_lock(const RemoteBuffer& target, std::size_t size, Change change) {
@@ -129,6 +132,8 @@ int weft_osc_accumulate(const void* origin, int count, MPI_Datatype type, void* 
                     .results = fetches ? transfer.sink(std::move(into), size) : nullptr,
                     .size = size});
     });
+    if (fetches && request == nullptr && size == weft_host_type_size(element))
+      await_old_value(target);
   });
 }
 
@@ -144,9 +149,10 @@ int weft_osc_compare_and_swap(const void* origin, const void* comparand, void* r
     MPI_Datatype element = weft_host_element_type(type);
     if (element == nullptr) throw MpiError{MPI_ERR_TYPE};
     if (const std::optional<weft::AtomicType> atomic_type = atomic_type_of(element)) {
-      return Transfer::run(target, nullptr, [&](Transfer& transfer) {
+      Transfer::run(target, nullptr, [&](Transfer& transfer) {
         post_atomics(transfer, target, weft::AtomicOperation::swap_if_equal, *atomic_type, arrays);
       });
+      return await_old_value(target);
     }
     update_under_lock(target, arrays.size, [&](Bytes& value) {
       const bool equal = std::equal(value.begin(), value.end(), arrays.comparands);

@@ -127,5 +127,27 @@ TEST_P(Express, ABoundCounterMissesNoReceive) {
 
 INSTANTIATE_TEST_SUITE_P(Lanes, Express, each_lane(), lane_name);
 
+TEST(ThreadSafeExpress, GivesReceiptsForAnySourceToTheFirstThreadAndToOthers) {
+  Cluster cluster(2, with_lanes("shm"), true);
+  const auto expect_a_receipt = [&] {
+    const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
+    for (std::uint64_t sent = 1; std::chrono::steady_clock::now() < deadline; ++sent) {
+      std::uint64_t received = 0;
+      cluster.expect_delivery(0, 1, 8);
+      ASSERT_EQ(cluster[1].receive_tagged(&received, 8, 0, any_peer, 5, &received), Status::ok);
+      ASSERT_EQ(cluster[0].inject(1, &sent, 8, 5, 0), Status::ok);
+      Receipt receipt;
+      const bool is_express = cluster[1].poll_receipts({&receipt, 1}) == 1;
+      if (!is_express) cluster.wait(1, &received);
+      ASSERT_EQ(received, sent);
+      if (is_express) return;
+    }
+    FAIL() << "no poll gave a receipt";
+  };
+  expect_a_receipt();
+  std::thread(expect_a_receipt).join();
+  expect_a_receipt();
+}
+
 }  // namespace
 }  // namespace weft::test
