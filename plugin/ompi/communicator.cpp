@@ -98,7 +98,8 @@ int Communicator::error_code(Status status, int rank) noexcept {
 
 int weft_pml_add_communicator(MPI_Comm communicator) noexcept {
   return weft::ompi::code_of([&] {
-    weft_host_set_communicator_state(communicator, new weft::ompi::Communicator(communicator));
+    weft_host_set_communicator_state(
+        communicator, std::make_unique<weft::ompi::Communicator>(communicator).release());
   });
 }
 

@@ -23,8 +23,8 @@ MPI_Datatype seeded_type(std::uint64_t seed) {
   const int blocks = 2 + below(60);
   MPI_Datatype type = MPI_DATATYPE_NULL;
   if (const int shape = below(5); shape == 4) {
-    std::vector<int> places;  // More pieces than are listed at once.
-    for (int i = 0; i < 3 * blocks; ++i) places.push_back(i * (length + 2) + below(3));
+    std::vector<int> places(3 * blocks);  // More pieces than are listed at once.
+    for (int i = 0; i < 3 * blocks; ++i) places[i] = i * (length + 2) + below(3);
     MPI_Type_create_indexed_block(3 * blocks, length, places.data(), element, &type);
   } else if (shape < 2) {
     MPI_Type_vector(blocks, length, (shape == 0 ? 1 : -1) * (length + below(3)), element, &type);

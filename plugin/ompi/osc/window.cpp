@@ -98,9 +98,10 @@ int weft_osc_create(MPI_Win window, MPI_Comm communicator, int flavor, void** ba
                     int unit, size_t alignment, void** state) noexcept {
   return code_of([&] {
     void* const given = flavor == MPI_WIN_FLAVOR_CREATE ? *base : nullptr;
-    auto* made = new Window({window, communicator, flavor, given, size, unit, alignment});
+    auto made = std::make_unique<Window>(
+        Window::Options{window, communicator, flavor, given, size, unit, alignment});
     if (flavor == MPI_WIN_FLAVOR_ALLOCATE) *base = made->base();
-    *state = made;
+    *state = made.release();
   });
 }
 
