@@ -1,21 +1,37 @@
+if(WEFT_MPIS)
+  pkg_check_modules(pmix REQUIRED pmix)  # Only its header is used.
+endif()
+
 foreach(mpi IN LISTS WEFT_MPIS)
-  add_library(weft-mpi-${mpi} MODULE bcast.cpp communicator.cpp forming.cpp
+  add_library(weft-mpi-${mpi} MODULE agreement.cpp bcast.cpp communicator.cpp forming.cpp
               message.cpp runtime.cpp window_faults.cpp)
   target_include_directories(weft-mpi-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_link_libraries(weft-mpi-${mpi} PRIVATE weft weft_format Mpi::${mpi})
+  target_link_libraries(weft-mpi-${mpi} PRIVATE weft weft_format Mpi::${mpi} ${CMAKE_DL_LIBS})
   weft_loadable_library(weft-mpi-${mpi} weft)
 
-  # The one that is preloaded. It takes only the headers of the MPI, and needs only libc.
-  add_library(weft-bcast-${mpi} MODULE preload.cpp)
-  target_include_directories(weft-bcast-${mpi} PRIVATE ${PROJECT_SOURCE_DIR}/include)
-  target_include_directories(weft-bcast-${mpi} SYSTEM PRIVATE
-    $<TARGET_PROPERTY:Mpi::${mpi},INTERFACE_INCLUDE_DIRECTORIES>)
+  # The one that is preloaded. It is linked as C, so that it can need only libc.
+  add_library(weft-bcast-${mpi} MODULE preload/entry_points.cpp preload/pmi_store.cpp
+              preload/pmix_store.cpp preload/symbols.cpp)
+  set_target_properties(weft-bcast-${mpi} PROPERTIES LINKER_LANGUAGE C)
+  target_include_directories(weft-bcast-${mpi} PRIVATE
+    ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+  target_include_directories(weft-bcast-${mpi} SYSTEM PRIVATE ${pmix_INCLUDE_DIRS})
+
+  # How it recognises its MPI. MPICH's derivatives share its ABI, and may call themselves anything.
+  get_target_property(library Mpi::${mpi} IMPORTED_LOCATION)
+  file(REAL_PATH ${library} library)
+  string(REGEX MATCH "[^/]+\\.so\\.[0-9]+" soname ${library})
+  set(version_text "")
+  if(mpi MATCHES "^openmpi([0-9]+)$")
+    set(version_text "Open MPI v${CMAKE_MATCH_1}.")
+    target_compile_definitions(weft-bcast-${mpi} PRIVATE WEFT_FOR_OPEN_MPI=${CMAKE_MATCH_1})
+  endif()
   target_compile_definitions(weft-bcast-${mpi} PRIVATE
-    $<TARGET_PROPERTY:Mpi::${mpi},INTERFACE_COMPILE_DEFINITIONS>
+    WEFT_MPI_NAME="${mpi}" WEFT_MPI_SONAME="${soname}" WEFT_MPI_VERSION_TEXT="${version_text}"
     WEFT_MPI_LIBRARY="$<TARGET_FILE_NAME:weft-mpi-${mpi}>")
   target_compile_options(weft-bcast-${mpi} PRIVATE -fno-exceptions)
   target_link_options(weft-bcast-${mpi} PRIVATE LINKER:--as-needed)
-  target_link_libraries(weft-bcast-${mpi} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(weft-bcast-${mpi} PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
   add_dependencies(weft-bcast-${mpi} weft-mpi-${mpi})
   weft_loadable_library(weft-bcast-${mpi} weft)
 endforeach()

@@ -1,5 +1,5 @@
-// The entry points that preload.cpp passes calls on to.
-// Everything else in the library calls the host MPI by its PMPI names.
+// The entry points that the preloaded library passes calls on to.
+// Everything else in this library calls the host MPI by its PMPI names.
 #include <mpi.h>
 
 #include <exception>
@@ -15,8 +15,7 @@ namespace {
 
 bool broadcast_by_multicast(const Message& message, int root, MPI_Comm communicator) {
   const Result<Settings>& settings = process_settings();
-  if (communicator == MPI_COMM_NULL || (settings && settings->bcast == BcastMode::off))
-    return false;
+  if (communicator == MPI_COMM_NULL || broadcast_is_off()) return false;
   Runtime* runtime = Runtime::get();
   if (runtime == nullptr) return false;
   if (!settings) {
@@ -26,14 +25,13 @@ bool broadcast_by_multicast(const Message& message, int root, MPI_Comm communica
   return runtime->communicator(communicator).broadcast(message, root);
 }
 
-template <typename Count, typename HostCall>
-int broadcast(void* buffer, Count count, MPI_Datatype type, int root, MPI_Comm communicator,
-              HostCall host_call) {
+/// Runs `work`, and passes its failure to the communicator's error handler.
+template <typename Work>
+int guarded(MPI_Comm communicator, Work work) {
   CallFailed failure;
-  bool done = false;
   try {
-    done = broadcast_by_multicast({buffer, count, type}, root, communicator);
-    failure.code = MPI_SUCCESS;
+    work();
+    return MPI_SUCCESS;
   } catch (const CallFailed& thrown) {
     failure = thrown;
   } catch (const std::bad_alloc&) {
@@ -41,41 +39,41 @@ int broadcast(void* buffer, Count count, MPI_Datatype type, int root, MPI_Comm c
   } catch (const std::exception& error) {
     log_line(LogLevel::error, error.what());
   }
-  if (failure.code == MPI_SUCCESS) {
-    return done ? MPI_SUCCESS : host_call(buffer, count, type, root, communicator);
-  }
   if (!failure.handled) PMPI_Comm_call_errhandler(communicator, failure.code);
   return failure.code;
 }
 
+template <typename Count, typename HostCall>
+int broadcast(void* buffer, Count count, MPI_Datatype type, int root, MPI_Comm communicator,
+              HostCall host_call) {
+  bool done = false;
+  const int code = guarded(communicator, [&] {
+    done = broadcast_by_multicast({buffer, count, type}, root, communicator);
+  });
+  return done || code != MPI_SUCCESS ? code : host_call(buffer, count, type, root, communicator);
+}
+
 }  // namespace
-}  // namespace weft::mpi
 
 extern "C" {
 
-WEFT_API int MPI_Bcast(void* buffer, int count, MPI_Datatype datatype, int root, MPI_Comm comm) {
-  return weft::mpi::broadcast(buffer, count, datatype, root, comm, PMPI_Bcast);
+WEFT_API int weft_mpi_start(const Handover* handover) {
+  return guarded(MPI_COMM_WORLD, [&] { Runtime::start(agree_on_preload(*handover)); });
 }
 
-#if MPI_VERSION >= 4
-WEFT_API int MPI_Bcast_c(void* buffer, MPI_Count count, MPI_Datatype datatype, int root,
-                         MPI_Comm comm) {
-  return weft::mpi::broadcast(buffer, count, datatype, root, comm, PMPI_Bcast_c);
-}
-#endif
-
-#ifdef OPEN_MPI
-// Open MPI's Fortran libraries go straight to PMPI_Bcast. Its mpi_f08 handles are structures of
-// one integer, and there `error` is optional, so one function serves all three interfaces.
-extern MPI_Fint mpi_fortran_bottom_ __attribute__((weak));
-
-WEFT_API void mpi_bcast_(void* buffer, const MPI_Fint* count, const MPI_Fint* type,
-                         const MPI_Fint* root, const MPI_Fint* communicator, MPI_Fint* error) {
-  const int code = MPI_Bcast(buffer == &mpi_fortran_bottom_ ? MPI_BOTTOM : buffer, *count,
-                             PMPI_Type_f2c(*type), *root, PMPI_Comm_f2c(*communicator));
-  if (error != nullptr) *error = code;
+WEFT_API int weft_mpi_bcast(void* buffer, int count, MPI_Datatype type, int root,
+                            MPI_Comm communicator) {
+  return broadcast(buffer, count, type, root, communicator, host_bcast);
 }
 
+#ifndef OPEN_MPI
+WEFT_API int weft_mpi_bcast_c(void* buffer, MPI_Count count, MPI_Datatype type, int root,
+                              MPI_Comm communicator) {
+  static auto* const host_call = host_function<decltype(PMPI_Bcast_c)>("PMPI_Bcast_c");
+  return broadcast(buffer, count, type, root, communicator, host_call);
+}
 #endif
 
 }  // extern "C"
+
+}  // namespace weft::mpi

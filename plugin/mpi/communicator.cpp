@@ -10,6 +10,16 @@
 #include "weft/log.hpp"
 
 namespace weft::mpi {
+namespace {
+
+void log_refusal(std::string_view cause) {
+  log_line(LogLevel::error,
+           fmt::format("MPI_Bcast cannot use multicast, which FI_WEFT_BCAST=multicast demands "
+                       "(auto would do without): {}",
+                       cause));
+}
+
+}  // namespace
 
 Communicator::Communicator(Runtime& runtime, MPI_Comm handle)
     : runtime_(runtime), handle_(handle), rank_(rank_in(handle)), size_(size_of(handle)) {
@@ -42,12 +52,14 @@ void Communicator::adopt_policy(int root) {
                .min_calls = settings.bcast_min_calls,
                .max_size = settings.bcast_max_size};
   }
-  check(PMPI_Bcast(&policy_, sizeof policy_, MPI_BYTE, root, handle_));
+  within_world_ = lies_within_world(handle_);
+  if (may_exchange()) check(host_bcast(&policy_, sizeof policy_, MPI_BYTE, root, handle_));
   path_ = std::cmp_less(size_, policy_.min_nodes) ? Path::host : Path::counting;
 }
 
 void Communicator::choose_path() {
   path_ = Path::host;
+  if (!may_exchange()) return do_without_agreement();
   if (count_nodes(handle_) < policy_.min_nodes) return;
   auto group = form_group(runtime_, handle_, policy_.required != 0);
   if (group) {
@@ -57,13 +69,25 @@ void Communicator::choose_path() {
     path_ = Path::fallen_back;
   } else {
     path_ = Path::refused;
-    if (rank_ == 0) {
-      log_line(LogLevel::error,
-               fmt::format("MPI_Bcast cannot use multicast, which FI_WEFT_BCAST=multicast demands "
-                           "(auto would do without): {}",
-                           group.error().message));
-    }
+    if (rank_ == 0) log_refusal(group.error().message);
     check(PMPI_Barrier(handle_));  // Nobody may abort the job before the cause is out.
+  }
+}
+
+// Nothing may be sent here, so each rank speaks for itself.
+void Communicator::do_without_agreement() {
+  const std::string& obstacle = runtime_.agreement().obstacle;
+  if (!within_world_) {
+    path_ = Path::fallen_back;
+    fall_back("bcast_between_jobs",
+              "broadcasts on a communicator with spawned or connected processes do without "
+              "multicast, since Weft cannot tell whether those have its preloaded library");
+  } else if (!obstacle.empty() && policy_.required == 0) {
+    path_ = Path::fallen_back;
+    fall_back("bcast", fmt::format("broadcasts do without multicast: {}", obstacle));
+  } else if (!obstacle.empty()) {
+    path_ = Path::refused;
+    log_refusal(obstacle);
   }
 }
 

@@ -38,8 +38,10 @@ class Communicator {
     std::uint64_t max_size = UINT64_MAX;
   };
 
+  bool may_exchange() const { return within_world_ && runtime_.agreement().may_broadcast; }
   void adopt_policy(int root);
   void choose_path();
+  void do_without_agreement();
   void multicast(const Message& message, std::size_t size, int root);
   [[noreturn]] void raise(Status status);
 
@@ -47,6 +49,7 @@ class Communicator {
   MPI_Comm handle_;
   int rank_;
   int size_;
+  bool within_world_ = true;
   Path path_ = Path::unknown;
   Policy policy_;
   std::uint64_t calls_ = 0;

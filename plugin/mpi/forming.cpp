@@ -37,7 +37,7 @@ std::string first_objection(MPI_Comm communicator, const std::string& own) {
   if (objector == nobody) return {};
   std::array<char, 1024> text{};
   own.copy(text.data(), text.size() - 1);
-  check(PMPI_Bcast(text.data(), text.size(), MPI_CHAR, objector, communicator));
+  check(host_bcast(text.data(), text.size(), MPI_CHAR, objector, communicator));
   return text.data();
 }
 

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <dlfcn.h>
 #include <mpi.h>
+
+#include "weft/settings.hpp"
 
 // Dealings with the host MPI.
 namespace weft::mpi {
@@ -14,6 +17,19 @@ struct CallFailed {
 /// For the result of a call on the application's communicator.
 inline void check(int code) {
   if (code != MPI_SUCCESS) throw CallFailed{code, true};
+}
+
+/// The host's own version of a function whose PMPI name the preloaded library has taken.
+template <typename Function>
+Function* host_function(const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+inline auto* const host_bcast = host_function<decltype(PMPI_Bcast)>("PMPI_Bcast");
+
+inline bool broadcast_is_off() {
+  const Result<Settings>& settings = process_settings();
+  return settings && settings->bcast == BcastMode::off;
 }
 
 inline int size_of(MPI_Comm communicator) {

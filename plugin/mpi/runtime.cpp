@@ -8,23 +8,21 @@
 #include "plugin/mpi/host.hpp"
 
 namespace weft::mpi {
+namespace {
+
+/// Never destroyed: MPI may end in an exit handler.
+std::atomic<Runtime*> only_runtime = nullptr;
+
+}  // namespace
+
+void Runtime::start(Agreement agreement) { only_runtime = new Runtime(std::move(agreement)); }
 
 Runtime* Runtime::get() {
-  static std::atomic<Runtime*> made = nullptr;
-  Runtime* runtime = made;
-  if (runtime == nullptr) {
-    int initialized = 0;
-    int finalized = 0;
-    PMPI_Initialized(&initialized);
-    PMPI_Finalized(&finalized);
-    if (initialized == 0 || finalized != 0) return nullptr;
-    static auto* const only = new Runtime;  // Never destroyed: MPI may end in an exit handler.
-    made = runtime = only;
-  }
-  return runtime->finalized_ ? nullptr : runtime;
+  Runtime* runtime = only_runtime;
+  return runtime == nullptr || runtime->finalized_ ? nullptr : runtime;
 }
 
-Runtime::Runtime() {
+Runtime::Runtime(Agreement agreement) : agreement_(std::move(agreement)) {
   const auto on_free = [](MPI_Comm, int, void* communicator, void* runtime) -> int {
     static_cast<Runtime*>(runtime)->forget(static_cast<Communicator*>(communicator));
     return MPI_SUCCESS;

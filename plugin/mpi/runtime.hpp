@@ -8,6 +8,7 @@
 #include <optional>
 #include <unordered_set>
 
+#include "plugin/mpi/agreement.hpp"
 #include "weft/broadcast.hpp"
 
 namespace weft::mpi {
@@ -18,8 +19,12 @@ class Communicator;
 /// MPI. Safe on any thread.
 class Runtime {
  public:
+  /// For the end of MPI_Init.
+  static void start(Agreement agreement);
   /// Null unless MPI is between MPI_Init and MPI_Finalize.
   static Runtime* get();
+
+  const Agreement& agreement() const { return agreement_; }
 
   /// Made at the first call, and destroyed with `handle`.
   Communicator& communicator(MPI_Comm handle);
@@ -31,10 +36,11 @@ class Runtime {
   void count_fallback() { ++fallbacks_; }
 
  private:
-  Runtime();
+  explicit Runtime(Agreement agreement);
   void forget(Communicator* communicator);
   void finalize();
 
+  const Agreement agreement_;
   int key_ = MPI_KEYVAL_INVALID;
   std::mutex mutex_;
   std::unordered_set<Communicator*> communicators_;

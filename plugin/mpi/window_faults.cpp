@@ -19,11 +19,18 @@
 #include <string_view>
 #include <utility>
 
+#include "plugin/mpi/host.hpp"
+#include "plugin/mpi/runtime.hpp"
 #include "weft/export.hpp"
 #include "weft/log.hpp"
 
 namespace weft::mpi {
 namespace {
+
+auto* const host_create_dynamic =
+    host_function<decltype(PMPI_Win_create_dynamic)>("PMPI_Win_create_dynamic");
+auto* const host_compare_and_swap =
+    host_function<decltype(PMPI_Compare_and_swap)>("PMPI_Compare_and_swap");
 
 std::string_view variable(const char* name) {
   const char* value = std::getenv(name);
@@ -72,6 +79,20 @@ std::uint64_t* crashing_target(MPI_Datatype type, int rank, MPI_Aint displacemen
   if (offset < 0 || offset + size > *window_attribute<MPI_Aint>(window, MPI_WIN_SIZE))
     return nullptr;
   return reinterpret_cast<std::uint64_t*>(window_attribute<char>(window, MPI_WIN_BASE) + offset);
+}
+
+// The way round is collective, so every member must take it.
+bool all_members_have_the_library(MPI_Comm communicator) try {
+  const Runtime* runtime = Runtime::get();
+  if (runtime == nullptr || communicator == MPI_COMM_NULL) return false;
+  if (runtime->agreement().preload_is_even && lies_within_world(communicator)) return true;
+  warn_once("dynamic_window_unguarded",
+            "Open MPI 4 hangs in a dynamic window across nodes, and Weft cannot prevent that "
+            "unless all members are ranks of one job that have its preloaded library; add `--mca "
+            "osc pt2pt,sm`, or use Open MPI 5");
+  return false;
+} catch (const CallFailed&) {
+  return false;
 }
 
 bool spans_nodes(MPI_Comm communicator) {
@@ -133,30 +154,31 @@ int create_dynamic_over_messages(MPI_Info info, MPI_Comm communicator, MPI_Win* 
             "MPI 4's osc/rdma hangs in them; Open MPI 5 does not");
   swap_may_hang = variable("OMPI_MCA_pml") == "ob1";
   const unsigned usual = std::exchange(*priority, 0);
-  const int code = PMPI_Win_create_dynamic(info, communicator, window);
+  const int code = host_create_dynamic(info, communicator, window);
   *priority = usual;
   return code;
 }
 
 }  // namespace
-}  // namespace weft::mpi
 
-extern "C" WEFT_API int MPI_Win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win* win) {
+extern "C" WEFT_API int weft_mpi_win_create_dynamic(MPI_Info info, MPI_Comm comm, MPI_Win* win) {
   constexpr bool would_hang =
       OMPI_MINOR_VERSION == 1 && OMPI_RELEASE_VERSION >= 1 && OMPI_RELEASE_VERSION <= 4;
-  if (would_hang && weft::mpi::weft_serves_windows() && weft::mpi::spans_nodes(comm)) {
-    return weft::mpi::create_dynamic_over_messages(info, comm, win);
+  if (would_hang && weft_serves_windows() && all_members_have_the_library(comm) &&
+      spans_nodes(comm)) {
+    return create_dynamic_over_messages(info, comm, win);
   }
-  return PMPI_Win_create_dynamic(info, comm, win);
+  return host_create_dynamic(info, comm, win);
 }
 
-extern "C" WEFT_API int MPI_Compare_and_swap(const void* origin_addr, const void* compare_addr,
-                                             void* result_addr, MPI_Datatype datatype,
-                                             int target_rank, MPI_Aint target_disp, MPI_Win win) {
-  weft::mpi::warn_of_dynamic_swap(win);
-  std::uint64_t* word = weft::mpi::crashing_target(datatype, target_rank, target_disp, win);
+extern "C" WEFT_API int weft_mpi_compare_and_swap(const void* origin_addr, const void* compare_addr,
+                                                  void* result_addr, MPI_Datatype datatype,
+                                                  int target_rank, MPI_Aint target_disp,
+                                                  MPI_Win win) {
+  warn_of_dynamic_swap(win);
+  std::uint64_t* word = crashing_target(datatype, target_rank, target_disp, win);
   if (word == nullptr) {
-    return PMPI_Compare_and_swap(origin_addr, compare_addr, result_addr, datatype, target_rank,
+    return host_compare_and_swap(origin_addr, compare_addr, result_addr, datatype, target_rank,
                                  target_disp, win);
   }
   std::uint64_t found = 0;
@@ -167,5 +189,7 @@ extern "C" WEFT_API int MPI_Compare_and_swap(const void* origin_addr, const void
   std::memcpy(result_addr, &found, sizeof found);
   return MPI_SUCCESS;
 }
+
+}  // namespace weft::mpi
 
 #endif

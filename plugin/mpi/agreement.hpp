@@ -1,0 +1,28 @@
+#pragma once
+
+#include <mpi.h>
+
+#include <string>
+
+#include "plugin/mpi/handover.hpp"
+
+namespace weft::mpi {
+
+/// Whether Weft may make MPI calls of its own among the ranks of MPI_COMM_WORLD. A rank that does
+/// not make them too would take them for the program's. All ranks with the library agree on it.
+struct Agreement {
+  /// Every rank is known to have the library.
+  bool preload_is_even = false;
+  /// Every rank's broadcasts also reach it, and it is switched on.
+  bool may_broadcast = false;
+  /// Why not, with the remedy. Empty if multicast would be of no use anyway.
+  std::string obstacle;
+};
+
+/// For the end of MPI_Init, before the program can have posted a receive.
+Agreement agree_on_preload(const Handover& handover);
+
+/// False if some members were spawned or connected: nothing is known of those.
+bool lies_within_world(MPI_Comm communicator);
+
+}  // namespace weft::mpi
