@@ -12,6 +12,7 @@
 #include "core/base/log.hpp"
 #include "core/base/settings_table.hpp"
 #include "core/base/text.hpp"
+#include "weft/spelling.hpp"
 
 namespace weft::config {
 namespace {
@@ -41,7 +42,7 @@ std::vector<std::string> suggestions_for(std::string_view name) {
   std::size_t least = name.size() < 4 ? 1 : std::max<std::size_t>(2, name.size() / 3);
   for (const Setting& setting : settings_table()) {
     const std::string variable = fmt::format("{}{}", variable_prefix, setting.name);
-    const std::size_t distance = text::edit_distance(name, setting.name);
+    const std::size_t distance = edit_distance(name, setting.name);
     if (distance < least) nearest.clear();
     if (distance <= least) nearest.push_back(variable);
     least = std::min(least, distance);
@@ -60,6 +61,11 @@ std::string located(const Assignment& assignment, std::string_view message) {
 class SettingsBuilder {
  public:
   Result<> apply(const Assignment& assignment) {
+    if (assignment.runs_on) {
+      warn(assignment, fmt::format("all of {} is taken as the value of {}; put each setting on a "
+                                   "line of its own with no semicolon, or quote the value",
+                                   text::quote(assignment.value), assignment.name));
+    }
     const Setting* setting = find_setting(table_name(assignment.name));
     if (setting == nullptr) {
       warn_of_unknown(assignment);
@@ -79,6 +85,9 @@ class SettingsBuilder {
                   located(assignment, assignment.name), text::quote(assignment.value),
                   setting->field.valid);
     }
+    const std::string doubt = setting->field.doubt ? setting->field.doubt(assignment.value) : "";
+    if (!doubt.empty())
+      warn(assignment, fmt::format("{}={} {}", assignment.name, assignment.value, doubt));
     const Assignment* earlier = std::exchange(given_[setting->name], &assignment);
     if (earlier != nullptr && !assignment.origin.empty() && earlier->value != assignment.value) {
       warn(assignment,

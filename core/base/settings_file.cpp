@@ -1,6 +1,7 @@
 #include "core/base/settings_file.hpp"
 
 #include <fcntl.h>
+#include <iconv.h>
 
 #include <array>
 #include <cerrno>
@@ -14,31 +15,28 @@ namespace {
 
 constexpr std::size_t max_settings_file_size = 1 << 20;
 
-/// What Windows tools save as "Unicode", without its mark, as UTF-8.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  std::u16string units;
-  for (std::size_t i = 0; i + 1 < bytes.size(); i += 2) {
-    units +=
-        static_cast<char16_t>(static_cast<unsigned char>(bytes[i + (big_endian ? 0 : 1)]) << 8 |
-                              static_cast<unsigned char>(bytes[i + (big_endian ? 1 : 0)]));
+/// What Windows tools save as "Unicode", as UTF-8. Half a character, such as the newline that a
+/// Unix tool has appended, is left out.
+Result<std::string> from_utf16(std::string bytes) {
+  iconv_t converter = ::iconv_open("UTF-8//IGNORE", "UTF-16");
+  if (converter == reinterpret_cast<iconv_t>(-1)) {
+    return fail(Status::invalid_argument, "this host's C library cannot read UTF-16");
   }
-  std::string utf8;
-  for (std::size_t i = 0; i < units.size(); ++i) {
-    std::uint32_t code = units[i];
-    if (code >> 10 == 0xd800 >> 10 && i + 1 < units.size()) {
-      code = 0x10000 + ((code & 0x3ff) << 10 | (units[++i] & 0x3ff));
-    }
-    const int tail = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-    utf8 += static_cast<char>(std::array{0U, 0xc0U, 0xe0U, 0xf0U}[tail] | code >> (6 * tail));
-    for (int left = tail - 1; left >= 0; --left) {
-      utf8 += static_cast<char>(0x80 | (code >> (6 * left) & 0x3f));
-    }
+  std::string utf8(2 * bytes.size(), '\0');
+  char* from = bytes.data();
+  char* to = utf8.data();
+  std::size_t unread = bytes.size();
+  std::size_t room = utf8.size();
+  // With //IGNORE it may stop early, after a stretch in which it has left something out.
+  while (::iconv(converter, &from, &unread, &to, &room) != 0 && errno == EILSEQ && unread > 0) {
   }
+  ::iconv_close(converter);
+  utf8.resize(utf8.size() - room);
   return utf8;
 }
 
 /// Undoes what editors, web pages and word processors do to plain text.
-std::string to_plain_text(std::string_view bytes) {
+std::string to_plain_text(std::string_view utf8) {
   constexpr std::array<std::pair<std::string_view, std::string_view>, 10> replacements = {
       {{"\r\n", "\n"},
        {"\r", "\n"},
@@ -50,10 +48,6 @@ std::string to_plain_text(std::string_view bytes) {
        {"\u2019", "'"},
        {"\u201c", "\""},
        {"\u201d", "\""}}};
-  const bool big_endian = bytes.starts_with("\xfe\xff");
-  const std::string utf8 = big_endian || bytes.starts_with("\xff\xfe")
-                               ? from_utf16(bytes.substr(2), big_endian)
-                               : std::string(bytes);
   std::string plain;
   for (std::string_view rest = utf8; !rest.empty();) {
     std::pair step(rest.substr(0, 1), rest.substr(0, 1));
@@ -106,6 +100,14 @@ Result<std::string_view> value_after_equals(std::string_view rest) {
   return value;
 }
 
+/// Whether a shell would end an unquoted value early: at `;` or `&&`, or before another NAME=value.
+bool runs_on(std::string_view value) {
+  if (value.ends_with(';')) return true;
+  const std::size_t separator = value.find_first_of(";& \t");
+  return separator != std::string_view::npos &&
+         value.find('=', separator) != std::string_view::npos;
+}
+
 Result<Assignment> parse_assignment(std::string_view line) {
   const std::size_t equals = without_comment(line).find('=');
   auto words = text::split(line.substr(0, equals), " \t");
@@ -116,7 +118,10 @@ Result<Assignment> parse_assignment(std::string_view line) {
   }
   const auto value = value_after_equals(line.substr(equals + 1));
   if (!value) return fail(value);
-  return Assignment{.name = std::string(words[0]), .value = std::string(*value)};
+  const bool quoted = value->empty() || is_quote(text::trim(line.substr(equals + 1)).front());
+  return Assignment{.name = std::string(words[0]),
+                    .value = std::string(*value),
+                    .runs_on = !quoted && runs_on(*value)};
 }
 
 }  // namespace
@@ -128,7 +133,11 @@ std::string_view unquote(std::string_view value) {
 }
 
 Result<std::vector<Assignment>> parse_settings_file(std::string_view bytes, std::string_view path) {
-  const std::string plain = to_plain_text(bytes);
+  Result<std::string> utf8 = std::string(bytes);
+  if (bytes.starts_with("\xfe\xff") || bytes.starts_with("\xff\xfe")) utf8 = from_utf16(*utf8);
+  if (!utf8)
+    return fail(utf8.error().status, "{}: {}; save it as UTF-8", path, utf8.error().message);
+  const std::string plain = to_plain_text(*utf8);
   if (plain.find('\0') != std::string::npos) {
     return fail(Status::invalid_argument, "the settings file {} is not text; save it as UTF-8",
                 path);

@@ -12,7 +12,8 @@ namespace weft::config {
 struct Assignment {
   std::string name;
   std::string value;
-  std::string origin;  ///< "file:line", or empty for the environment.
+  std::string origin;    ///< "file:line", or empty for the environment.
+  bool runs_on = false;  ///< The value is not quoted, and seems to hold a further command.
 };
 
 /// A value without the blanks and quotes around it.

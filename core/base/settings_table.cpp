@@ -18,9 +18,18 @@ Field pkey_field() {
     const auto key = parse_number(typed);
     return key && *key <= 0xffff && (*key & 0x7fff) != 0 ? key : std::nullopt;
   };
-  return field(
+  Field pkey = field(
       &Settings::pkey, "0x0001 to 0xffff, except 0x8000", parse,
       [](std::optional<std::uint32_t> key) { return key ? fmt::format("{:#06x}", *key) : ""; });
+  // Other tools print keys as four hexadecimal digits. Five digits can only be decimal.
+  pkey.doubt = [](std::string_view typed) -> std::string {
+    const std::uint64_t key = parse_number(typed).value_or(0);
+    if (key < 10 || typed.size() > 4 || typed.find_first_not_of("0123456789") != typed.npos)
+      return {};
+    return fmt::format("is read as decimal, which is {:#06x}; write 0x{} if it is hexadecimal", key,
+                       typed);
+  };
+  return pkey;
 }
 
 std::vector<Setting> make_settings_table() {

@@ -16,6 +16,8 @@ struct Field {
   std::function<bool(Settings&, std::string_view)> read;
   std::function<std::string(const Settings&)> write;
   std::function<void(Settings&)> reset;  ///< Restores the default.
+  /// If set: what to say of valid text that was probably meant otherwise, or nothing.
+  std::function<std::string(std::string_view)> doubt = {};
 };
 
 struct Setting {

@@ -19,7 +19,4 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
 /// In quotes, shortened, and with control characters made visible: fit for a one-line message.
 std::string quote(std::string_view text);
 
-/// The fewest insertions, deletions and replacements that turn `a` into `b`.
-std::size_t edit_distance(std::string_view a, std::string_view b);
-
 }  // namespace weft::text

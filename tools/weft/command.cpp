@@ -1,6 +1,12 @@
 #include "tools/weft/command.hpp"
 
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
+#include <csignal>
+#include <iostream>
+
+#include "weft/spelling.hpp"
 
 namespace weft::tool {
 namespace {
@@ -15,12 +21,30 @@ CLI::Option* declare_target(CLI::App& app, const Option& option, T* target) {
   return declared->nonpositional() ? declared->allow_extra_args(false) : declared;
 }
 
+/// In options k, M and G are powers of 1000, while settings take them as powers of 1024.
+std::string to_bytes(const std::string& option, const std::string& typed) {
+  std::string decimal = typed;
+  std::string binary = typed;
+  const std::string fault = CLI::AsSizeValue(true)(decimal);
+  if (!fault.empty()) throw CLI::ValidationError(fault);
+  if (CLI::AsSizeValue(false)(binary).empty() && binary != decimal) {
+    const std::size_t unit = typed.find_first_not_of("0123456789+. ");
+    std::cerr << "weft: warning: " << option << ' ' << typed << " means " << decimal
+              << " bytes, unlike in a setting; write " << typed.substr(0, unit)
+              << static_cast<char>(std::toupper(typed.at(unit))) << "iB for " << binary << '\n';
+  }
+  return decimal;
+}
+
 void declare_option(CLI::App& app, const Option& option) {
   CLI::Option* declared =
       std::visit([&](auto* target) { return declare_target(app, option, target); }, option.target);
   if (!option.value_name.empty()) declared->type_name(option.value_name);
   if (!option.choices.empty()) declared->transform(CLI::IsMember(option.choices, CLI::ignore_case));
-  if (option.is_size) declared->transform(CLI::AsSizeValue(true).description(""));
+  if (option.is_size) {
+    declared->transform(
+        [name = declared->get_name()](const std::string& typed) { return to_bytes(name, typed); });
+  }
   declared->required(option.required);
 }
 
@@ -34,9 +58,42 @@ char** end_of_options(const std::vector<Command>& commands, int argc, char** arg
   return wraps ? std::find(argv, argv + argc, std::string_view("--")) : argv + argc;
 }
 
+/// False, after saying so, if `word` stands where a command's name should and is none.
+bool check_command_name(const std::vector<Command>& commands, const std::string& word) {
+  if (word.starts_with('-')) return true;
+  const std::string lower = CLI::detail::to_lower(word);
+  std::vector<std::string> nearest;
+  std::size_t least = lower.size() < 4 ? 1 : 2;
+  for (const Command& command : commands) {
+    if (command.name == word) return true;
+    const std::size_t distance = edit_distance(lower, command.name);
+    if (distance < least) nearest.clear();
+    if (distance <= least) nearest.push_back(command.name);
+    least = std::min(least, distance);
+  }
+  std::cerr << "weft: error: '" << word << "' is no command; "
+            << (nearest.empty() ? "`weft --help` lists them"
+                                : "did you mean " + CLI::detail::join(nearest, " or ") + "?")
+            << '\n';
+  return false;
+}
+
+/// The call that went over the limit then fails. Programs that we start get the default back.
+void survive_file_limit() {
+  const auto before = std::signal(SIGXFSZ, [](int) {
+    constexpr std::string_view text =
+        "weft: error: a file is over the limit on file size; raise `ulimit -f`\n";
+    std::signal(SIGXFSZ, [](int) {});  // Standard error may be that file.
+    [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, text.data(), text.size());
+  });
+  if (before == SIG_IGN) std::signal(SIGXFSZ, SIG_IGN);
+}
+
 }  // namespace
 
 int dispatch(const std::vector<Command>& commands, int argc, char** argv) {
+  survive_file_limit();
+  if (argc > 1 && !check_command_name(commands, argv[1])) return exit_usage;
   CLI::App app("Weft, an InfiniBand and RoCE transport for MPI", "weft");
   app.set_version_flag("--version", "weft " WEFT_VERSION);
   app.require_subcommand(1);

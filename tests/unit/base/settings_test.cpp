@@ -79,6 +79,38 @@ TEST(Settings, AFileSavedAsUtf16IsRead) {
             "n\u00e9\u20ac\U0001F600");
 }
 
+TEST(Settings, Utf16MayBeBigEndianOrHoldHalfACharacter) {
+  EXPECT_EQ(accepted("\xfe\xff\0P\0K\0E\0Y\0=\0\x32"s).pkey, 2U);
+  std::u16string text = u"\ufeff# ??\n#" + std::u16string(100'000, u'x') + u"\nPKEY=2\n";
+  text[3] = 0xdc00;
+  text[4] = 0xd800;
+  const std::string bytes(reinterpret_cast<const char*>(text.data()), 2 * text.size());
+  EXPECT_EQ(accepted(bytes).pkey, 2U);
+  EXPECT_EQ(accepted(bytes + "\n").pkey, 2U);
+}
+
+TEST(Settings, APartitionKeyThatLooksHexadecimalIsDecimalWithAWarning) {
+  const LoadedSettings loaded = from_file("PKEY=8001");
+  EXPECT_EQ(loaded.settings.value().pkey, 0x1f41U);
+  EXPECT_EQ(loaded.warnings.at(0),
+            "site.conf:1: PKEY=8001 is read as decimal, which is 0x1f41; write 0x8001 if it is "
+            "hexadecimal");
+  EXPECT_EQ(accepted("PKEY=0x8001").pkey, 0x8001U);
+  EXPECT_EQ(accepted("PKEY=32769").pkey, 0x8001U);
+  EXPECT_EQ(accepted("PKEY=0002").pkey, 2U);
+}
+
+TEST(Settings, TwoSettingsOnALineAreOneValueWithAWarning) {
+  for (const std::string value :
+       {"a; export STATS=b", "a;STATS=b", "a STATS=b", "a && STATS=b", "a;"}) {
+    const LoadedSettings loaded = from_file("export NODE_ID=" + value);
+    EXPECT_EQ(loaded.settings.value().node_id, value);
+    EXPECT_TRUE(
+        loaded.warnings.at(0).starts_with("site.conf:1: all of \"" + value + "\" is taken"));
+    EXPECT_EQ(accepted("NODE_ID='" + value + "'").node_id, value);
+  }
+}
+
 TEST(Settings, ABadValueNamesTheFileTheLineAndTheRange) {
   EXPECT_EQ(refusal(from_file("# one\r\n\r\nEAGER_LIMIT=2M\r\n")),
             "site.conf:3: EAGER_LIMIT=\"2M\" is not valid; expected a size from 256 to 1MiB");
