@@ -1,6 +1,7 @@
 # CLI11 takes long to compile and parses one command line, so it is built apart and unoptimised.
 add_library(weft_command_line OBJECT command.cpp)
-target_include_directories(weft_command_line PUBLIC ${PROJECT_SOURCE_DIR})
+target_include_directories(weft_command_line PUBLIC
+  ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(weft_command_line PUBLIC WEFT_VERSION="${PROJECT_VERSION}")
 target_compile_options(weft_command_line PRIVATE -O0)
 target_link_libraries(weft_command_line PRIVATE CLI11::CLI11)
