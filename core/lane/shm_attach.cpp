@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "core/base/file_limit.hpp"
 #include "core/base/log.hpp"
 #include "core/lane/shm_lane.hpp"
 
@@ -42,6 +43,7 @@ Result<std::unique_ptr<ShmLane>> ShmLane::open(const EndpointAddress& self,
 }
 
 Result<> ShmLane::create_segment() {
+  if (auto fits = check_file_limit(sizeof(shm::Segment), "shared memory"); !fits) return fits;
   memory_ = Descriptor(::memfd_create("weft-shm", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!memory_ || ::ftruncate(memory_.get(), sizeof(shm::Segment)) != 0 ||
       ::fcntl(memory_.get(), F_ADD_SEALS, segment_seals) != 0) {
