@@ -13,6 +13,7 @@
 
 #include "core/base/descriptor.hpp"
 #include "core/base/error.hpp"
+#include "core/base/file_limit.hpp"
 #include "core/base/identity.hpp"
 #include "core/base/log.hpp"
 #include "weft/version.hpp"
@@ -193,8 +194,9 @@ Result<> write_statistics_file(const Statistics& statistics, const std::string& 
   make_folders(folder);
   const std::string path = fmt::format("{}/{}", folder, name);
   const std::string draft = fmt::format("{}/.{}.part", folder, name);
-  if (write_new_file(draft, statistics_text(statistics)) &&
-      ::rename(draft.c_str(), path.c_str()) == 0) {
+  const std::string text = statistics_text(statistics);
+  if (auto fits = check_file_limit(text.size(), "writing statistics"); !fits) return fits;
+  if (write_new_file(draft, text) && ::rename(draft.c_str(), path.c_str()) == 0) {
     return {};
   }
   const int cause = errno;

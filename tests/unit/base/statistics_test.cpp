@@ -1,6 +1,7 @@
 #include "core/base/statistics.hpp"
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 
 #include <nlohmann/json.hpp>
 
@@ -70,6 +71,18 @@ TEST(Statistics, AFolderThatCannotBeMadeGivesAnErrorThatNamesTheSetting) {
       write_statistics_file({}, scratch.write("file", "") + "/stats", "a.json");
   ASSERT_FALSE(written);
   EXPECT_NE(written.error().message.find("FI_WEFT_STATS"), std::string::npos);
+}
+
+TEST(Statistics, AFileOverTheLimitOnFileSizeIsAnErrorAndNoSignal) {
+  const ScratchFolder folder;
+  rlimit usual{};
+  ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &usual), 0);
+  const rlimit tiny{10, usual.rlim_max};
+  ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &tiny), 0);
+  const Result<> written = write_statistics_file({}, folder.path(), "rank0.json");
+  ::setrlimit(RLIMIT_FSIZE, &usual);
+  ASSERT_FALSE(written);
+  EXPECT_TRUE(written.error().message.ends_with("raise `ulimit -f`"));
 }
 
 }  // namespace
