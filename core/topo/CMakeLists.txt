@@ -3,4 +3,5 @@ weft_core_layer(topo
   host_ports.cpp
   machine.cpp
   ranking.cpp
+  topology_file.cpp
 )

@@ -11,6 +11,7 @@
 
 #include "core/base/error.hpp"
 #include "core/topo/host_ports.hpp"
+#include "core/topo/topology_file.hpp"
 #include "core/verbs/gid.hpp"
 #include "core/verbs/handle.hpp"
 
@@ -46,16 +47,19 @@ Result<Topology> load_topology(const std::string& file) {
   if (!file.empty() || std::getenv("HWLOC_XMLFILE") != nullptr) {
     hwloc_topology_set_io_types_filter(created, HWLOC_TYPE_FILTER_KEEP_ALL);
   }
-  if (!file.empty() && ::access(file.c_str(), R_OK) != 0) {
-    return fail_errno(errno, fmt::format("cannot read {}", file));
+  if (file.empty()) {
+    if (hwloc_topology_load(created) == 0) return topology;
+    return fail_errno(errno, "hwloc cannot load this host's topology");
   }
-  if ((file.empty() || hwloc_topology_set_xml(created, file.c_str()) == 0) &&
-      hwloc_topology_load(created) == 0) {
-    return topology;
-  }
-  if (file.empty()) return fail_errno(errno, "hwloc cannot load this host's topology");
-  return fail(Status::invalid_argument,
-              "{} is no topology that hwloc can read; export one with `lstopo machine.xml`", file);
+  const Result<std::string> text = read_topology_file(file);
+  if (!text) return fail(text);
+  // hwloc unpacks a compressed export only if it opens the file itself.
+  const int refused = file.ends_with(".gz")
+                          ? hwloc_topology_set_xml(created, file.c_str())
+                          : hwloc_topology_set_xmlbuffer(created, text->c_str(),
+                                                         static_cast<int>(text->size() + 1));
+  if (refused == 0 && hwloc_topology_load(created) == 0) return topology;
+  return Failure(topology_refusal(file, *text));
 }
 
 Domains domains_of(hwloc_topology_t topology, hwloc_obj_type_t type) {

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/topo/ranking.hpp"
+#include "core/topo/topology_file.hpp"
 #include "tests/unit/scratch_folder.hpp"
 
 namespace weft::topo {
@@ -190,6 +191,23 @@ TEST_F(PortChoice, ABadCpuOrFileIsRefusedByName) {
   EXPECT_TRUE(choice(1ULL << 32).starts_with("the machine has no CPU"));
   file_ = folder_.write("notes.txt", "no XML");
   EXPECT_NE(choice(0).find("notes.txt is no topology"), std::string::npos);
+}
+
+TEST_F(PortChoice, AnExportWithoutCompleteSetsGivesTheSameChoice) {
+  install({{"a", 0}, {"b", 5}});
+  std::string text = read_topology_file(file_).value();
+  for (std::size_t at = 0; (at = text.find(" complete_")) != std::string::npos;) {
+    text.erase(at, text.find('"', text.find('"', at) + 1) + 1 - at);
+  }
+  file_ = folder_.write("incomplete.xml", text);
+  EXPECT_EQ(choice(0), "a");
+  EXPECT_EQ(choice(23), "b");
+}
+
+TEST_F(PortChoice, AnExportOfALaterHwlocIsCalledTooNew) {
+  file_ = folder_.write("new.xml",
+                        "<?xml version=\"1.0\"?>\n<topology version=\"3.0\">\n</topology>\n");
+  EXPECT_NE(choice(0).find("new.xml is from hwloc 3, which is too new"), std::string::npos);
 }
 
 }  // namespace
