@@ -21,6 +21,7 @@ namespace weft::msg {
   to.status = from.status;
   to.has_data = from.has_data;
   to.released = from.released;
+  to.by_atomic = from.by_atomic;
 }
 
 [[gnu::always_inline]] inline void report_send(Completion& entry, void* context) {

@@ -122,7 +122,8 @@ void Responder::report_write(const Incoming& transfer) {
                        .data = envelope.data,
                        .peer = transport_.roster().id_of(*transfer.peer),
                        .operation = Operation::remote_write,
-                       .has_data = has_data},
+                       .has_data = has_data,
+                       .by_atomic = transfer.opening.purpose == Purpose::atomic},
                       has_data ? Flags::report : Flags::none);
 }
 

@@ -37,7 +37,8 @@ struct Completion {
   Operation operation = Operation::send;
   Status status = Status::ok;
   bool has_data = false;
-  bool released = false;  ///< A multi-receive buffer is no longer in use.
+  bool released = false;   ///< A multi-receive buffer is no longer in use.
+  bool by_atomic = false;  ///< Set for Operation::remote_write alone: it was an atomic.
 };
 
 /// The success of a tagged send or receive, in the fewest words. The layout and the values of

@@ -31,6 +31,9 @@ void fill_entry(Entry& entry, const Completion& completion) {
   if constexpr (requires { entry.flags; }) {
     entry.flags = operation_flags[static_cast<std::size_t>(completion.operation)] |
                   FI_REMOTE_CQ_DATA * completion.has_data | FI_MULTI_RECV * completion.released;
+    if (completion.operation == Operation::remote_write && completion.by_atomic) [[unlikely]] {
+      entry.flags ^= FI_RMA | FI_ATOMIC;
+    }
     entry.len = completion.length;
   }
   if constexpr (requires { entry.data; }) {
@@ -199,7 +202,6 @@ ssize_t CompletionQueue::read_waiting_from(void* entries, std::size_t capacity, 
   return result;
 }
 
-// `err_data` is neither read nor written: MPICH passes the entry uninitialised.
 ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t) {
   const std::lock_guard lock(mutex_);
   const auto failed = std::ranges::find_if(
@@ -210,7 +212,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t) {
   entry->olen = failed->completion.overflow;
   entry->err = status == Status::not_found ? FI_ENOMSG : error_code(status);
   entry->prov_errno = static_cast<int>(status);
-  entry->err_data_size = 0;
+  give_no_error_data(*entry);
   last_error_ = {status, std::move(failed->cause)};
   backlog_.erase(failed);
   note_backlog();

@@ -19,6 +19,14 @@ inline ssize_t return_code(Status status) noexcept {
   return -error_code(status);
 }
 
+/// Ends an error entry of a completion or event queue. With no size given, `err_data` is ours to
+/// set. It is never followed: MPICH passes the entry uninitialised.
+template <typename Entry>
+void give_no_error_data(Entry& entry) {
+  if (entry.err_data_size == 0) entry.err_data = nullptr;
+  entry.err_data_size = 0;
+}
+
 /// Prints the error, unless this process already has, and returns its negative code. An error
 /// code alone would lose the cause and the remedy.
 int report(const Error& error);

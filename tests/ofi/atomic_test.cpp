@@ -68,6 +68,19 @@ TEST_F(Atomics, SegmentsAndRangesAreCountedInElements) {
   EXPECT_EQ(fetch(), (Words{210, 320, 130}));
 }
 
+TEST_F(Atomics, OneWithDataCompletesAtTheTargetAsAnAtomicAndAWriteAsAWrite) {
+  Words operands = {1, 2, 3};
+  const fi_ioc segment{operands.data(), 3};
+  const fi_rma_ioc range{address, 3, key};
+  const fi_msg_atomic message{&segment, nullptr, 1, 0, &range, 1, FI_INT32, FI_SUM, nullptr, 7};
+  a.post([&] { return fi_atomicmsg(a.endpoint, &message, FI_REMOTE_CQ_DATA); });
+  const fi_cq_err_entry entry = pair.b.next();
+  EXPECT_EQ(entry.flags, FI_ATOMIC | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA);
+  EXPECT_EQ(entry.data, 7);
+  a.post([&] { return fi_inject_writedata(a.endpoint, &operands, 4, 8, 0, address, key); });
+  EXPECT_EQ(pair.b.next().flags, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA);
+}
+
 TEST_F(Atomics, WhatIsNotValidIsRefused) {
   std::size_t count = 0;
   must(fi_atomicvalid(a.endpoint, FI_DOUBLE, FI_SUM, &count));
