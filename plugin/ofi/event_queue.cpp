@@ -46,7 +46,8 @@ ssize_t EventQueue::take(std::uint32_t* kind, void* buffer, std::size_t size, st
   if (events_.empty()) return -FI_EAGAIN;
   const Event& event = events_.front();
   if (event.error) return -FI_EAVAIL;
-  if (size < event.bytes.size()) return -FI_ETOOSMALL;
+  if (buffer == nullptr) size = 0;  // The caller wants only the kind.
+  if (buffer != nullptr && size < event.bytes.size()) return -FI_ETOOSMALL;
   if (kind != nullptr) *kind = event.kind;
   const auto copied = static_cast<ssize_t>(event.bytes.copy(static_cast<char*>(buffer), size));
   if ((flags & FI_PEEK) == 0) events_.pop_front();
@@ -74,7 +75,7 @@ ssize_t EventQueue::read_error(fi_eq_err_entry* entry, std::uint64_t flags) {
   std::memcpy(entry, event.bytes.data(), sizeof(fi_eq_entry));  // An error entry starts alike.
   entry->err = error_code(last_error_.status);
   entry->prov_errno = static_cast<int>(last_error_.status);
-  entry->err_data_size = 0;
+  give_no_error_data(*entry);
   if ((flags & FI_PEEK) == 0) events_.pop_front();
   return sizeof *entry;
 }

@@ -9,6 +9,13 @@
 namespace weft::ofi {
 namespace {
 
+/// What later releases have appended to fi_domain_attr, after `tclass` and its padding.
+struct LaterDomainAttributes {
+  std::size_t max_ep_auth_key;
+  std::uint32_t max_group_id;
+};
+constexpr std::size_t later_domain_offset = offsetof(fi_domain_attr, tclass) + sizeof(std::size_t);
+
 /// Collects the hints that an offer does not meet.
 class HintCheck {
  public:
@@ -106,6 +113,11 @@ void check_domain(HintCheck& check, const fi_domain_attr& wanted, const fi_domai
   check.named("domain_attr.name", wanted.name, offered.name);
   check.within("domain_attr.caps", wanted.caps, offered.caps, FI_TYPE_CAPS);
   check.at_most("domain_attr.threading", wanted.threading, FI_THREAD_ENDPOINT);
+  check.require(
+      wanted.data_progress != FI_PROGRESS_AUTO || offered.data_progress == FI_PROGRESS_AUTO,
+      "domain_attr.data_progress is FI_PROGRESS_MANUAL");
+  check.require(wanted.resource_mgmt != FI_RM_ENABLED || offered.resource_mgmt == FI_RM_ENABLED,
+                "domain_attr.resource_mgmt is FI_RM_DISABLED");
   check.at_most("domain_attr.av_type", wanted.av_type, FI_AV_TABLE);
   check.traffic_class(wanted.tclass);
 }
@@ -155,6 +167,18 @@ std::string unmet_hints(const fi_info& offer, const fi_info& hints) {
   check_endpoint(check, *hints.ep_attr, *offer.ep_attr);
   check_domain(check, *hints.domain_attr, *offer.domain_attr);
   check.named("fabric_attr.name", hints.fabric_attr->name, offer.fabric_attr->name);
+  return check.unmet();
+}
+
+std::string unmet_later_hints(const fi_domain_attr& wanted, std::uint32_t api_version) {
+  const std::uint32_t version = std::min(api_version, fi_version());
+  const auto* later = reinterpret_cast<const LaterDomainAttributes*>(
+      reinterpret_cast<const char*>(&wanted) + later_domain_offset);
+  HintCheck check;
+  if (version >= FI_VERSION(1, 20))
+    check.at_most("domain_attr.max_ep_auth_key", later->max_ep_auth_key, 0);
+  if (version >= FI_VERSION(2, 0))
+    check.at_most("domain_attr.max_group_id", later->max_group_id, 0);
   return check.unmet();
 }
 

@@ -193,6 +193,10 @@ int list_offers(const Query& asked, fi_info** list) {
   // Whether an endpoint can do without a port is the core's decision, unless one was named.
   if (!port && uses_port(settings) && !settings.device.empty()) return report(port.error());
   if (asked.api_version < FI_VERSION(1, 5)) return refuse("an API version before 1.5");
+  if (asked.hints != nullptr && asked.hints->domain_attr != nullptr) {
+    const std::string unmet = unmet_later_hints(*asked.hints->domain_attr, asked.api_version);
+    if (!unmet.empty()) return refuse(unmet);
+  }
 
   const CompleteHints hints(asked.hints);
   Query query = asked;

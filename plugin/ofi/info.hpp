@@ -42,6 +42,9 @@ int list_offers(const Query& query, fi_info** list);
 /// the hints have all their attribute structures.
 std::string unmet_hints(const fi_info& offer, const fi_info& hints);
 
+/// The same for the fields that libfabric 1.17 lacks. `wanted` is as the caller allocated it.
+std::string unmet_later_hints(const fi_domain_attr& wanted, std::uint32_t api_version);
+
 /// Takes out of `offer` what the hints did not ask for, and applies their choices.
 void narrow_to_hints(fi_info& offer, const fi_info& hints);
 

@@ -86,7 +86,7 @@ Result<> fill_addresses(fi_info& offer, const Query& query) {
   const std::uint32_t format = query.hints->addr_format;
   if (format != FI_FORMAT_UNSPEC && !is_socket_format(format)) {
     return address_refusal(fmt::format(
-        "addr_format {} is none of FI_FORMAT_UNSPEC, FI_SOCKADDR_IN and FI_SOCKADDR_IN6", format));
+        "addr_format {} is neither FI_FORMAT_UNSPEC nor one of IP socket addresses", format));
   }
   const bool native =
       format == FI_FORMAT_UNSPEC && query.node == nullptr && query.service == nullptr;

@@ -12,8 +12,12 @@
 
 namespace weft::ofi {
 
+/// FI_SOCKADDR_IP, which came with libfabric 2.3.
+inline constexpr std::uint32_t ip_socket_format = FI_ADDR_CXI + 2;
+
 inline bool is_socket_format(std::uint32_t format) {
-  return format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6;
+  return format == FI_SOCKADDR || format == FI_SOCKADDR_IN || format == FI_SOCKADDR_IN6 ||
+         format == ip_socket_format;
 }
 
 /// An IPv4 or IPv6 address with a port.

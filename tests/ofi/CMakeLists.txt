@@ -13,6 +13,13 @@ add_test(NAME ofi_test_on_the_software_hca COMMAND ${WEFT_COMMAND} soft $<TARGET
 set_tests_properties(ofi_test_on_the_software_hca PROPERTIES
   LABELS softhca TIMEOUT 300 ENVIRONMENT "FI_WEFT_LANES=ud,rc;OFI_TEST_HAS_PORT=1")
 
+# conda-forge's MPICH brings libfabric 2.
+if(EXISTS ${WEFT_MPI_mpich_LIBRARY_DIR}/libfabric.so.1 AND NOT WEFT_SANITIZE)
+  add_test(NAME ofi_hints_of_libfabric_2 COMMAND ofi_test --gtest_filter=GetInfo.Libfabric2*)
+  set_tests_properties(ofi_hints_of_libfabric_2 PROPERTIES LABELS conda TIMEOUT 300
+    ENVIRONMENT LD_LIBRARY_PATH=${WEFT_MPI_mpich_LIBRARY_DIR} SKIP_REGULAR_EXPRESSION SKIPPED)
+endif()
+
 # With BCAST=multicast, the join fails unless multicast works.
 add_test(NAME ofi_broadcast_across_nodes
          COMMAND ${WEFT_COMMAND} soft --nodes 3 --loss 0.1 $<TARGET_FILE:ofi_test>

@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <cstring>
 
 #include "tests/ofi/party.hpp"
@@ -87,6 +89,51 @@ TEST(GetInfo, AHintThatCannotBeMetIsRefused) {
   }
 }
 
+TEST(GetInfo, DatagramsPromiseNeitherAutomaticProgressNorResourceManagement) {
+  const Info hints = make_hints(FI_MSG, FI_EP_DGRAM);
+  if (!find_info(hints.get())) GTEST_SKIP() << "datagrams need a port";
+  hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
+  EXPECT_FALSE(find_info(hints.get()));
+  hints->domain_attr->data_progress = FI_PROGRESS_MANUAL;
+  hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+  EXPECT_FALSE(find_info(hints.get()));
+  hints->domain_attr->resource_mgmt = FI_RM_DISABLED;
+  EXPECT_TRUE(find_info(hints.get()));
+}
+
+// It asks as a program built on libfabric 2 would, whose symbols and structures are newer.
+TEST(GetInfo, Libfabric2sHintsAreMetOrRefused) {
+  if (fi_version() < FI_VERSION(2, 3)) GTEST_SKIP() << "this needs libfabric 2.3";
+  struct DomainAttributes {
+    fi_domain_attr first;
+    std::size_t max_ep_auth_key;
+    std::uint32_t max_group_id;
+  };
+  const auto duplicate = reinterpret_cast<decltype(&fi_dupinfo)>(dlsym(RTLD_DEFAULT, "fi_dupinfo"));
+  const auto get = reinterpret_cast<decltype(&fi_getinfo)>(dlsym(RTLD_DEFAULT, "fi_getinfo"));
+  make_hints();  // For its variables.
+  const Info hints(duplicate(nullptr), fi_freeinfo);
+  auto& domain = *reinterpret_cast<DomainAttributes*>(hints->domain_attr);
+  const auto ask = [&](const char* node = nullptr) {
+    fi_info* found = nullptr;
+    get(FI_VERSION(2, 3), node, nullptr, 0, hints.get(), &found);
+    return Info(found, fi_freeinfo);
+  };
+  ASSERT_TRUE(ask());
+  domain.max_ep_auth_key = 2;
+  EXPECT_FALSE(ask());
+  domain.max_ep_auth_key = 0;
+  domain.max_group_id = 1;
+  EXPECT_FALSE(ask());
+  domain.max_group_id = 0;
+
+  hints->addr_format = 17;
+  ASSERT_STREQ(fi_tostr(&hints->addr_format, FI_TYPE_ADDR_FORMAT), "FI_SOCKADDR_IP");
+  const Info info = ask("127.0.0.1");
+  ASSERT_TRUE(info);
+  EXPECT_EQ(info->addr_format, FI_SOCKADDR_IN);
+}
+
 TEST(GetInfo, ALabelForTheKindOfTrafficIsNoObstacle) {
   const Info hints = make_hints(FI_MSG);
   hints->tx_attr->tclass = FI_TC_LOW_LATENCY;
@@ -98,6 +145,32 @@ TEST(GetInfo, OnlyTheDirectionsAskedForAreGranted) {
   ASSERT_TRUE(info);
   EXPECT_EQ(info->caps & (FI_MSG | FI_SEND | FI_READ | FI_WRITE | FI_REMOTE_WRITE), 0);
   EXPECT_NE(info->rx_attr->caps & FI_REMOTE_READ, 0);
+}
+
+TEST(Objects, AnEventCanBeReadWithNoBuffer) {
+  const Party party;
+  fi_eq_entry event{};
+  std::uint32_t kind = 0;
+  ASSERT_EQ(fi_eq_write(party.events, FI_JOIN_COMPLETE, &event, sizeof event, 0), sizeof event);
+  EXPECT_EQ(fi_eq_read(party.events, &kind, &event, 1, 0), -FI_ETOOSMALL);
+  EXPECT_EQ(fi_eq_read(party.events, &kind, nullptr, 0, 0), 0);
+  EXPECT_EQ(kind, FI_JOIN_COMPLETE);
+  EXPECT_EQ(fi_eq_read(party.events, &kind, nullptr, 0, 0), -FI_EAGAIN);
+}
+
+TEST(Objects, AnErrorEntrysDataIsSetUnlessTheCallerLendsABuffer) {
+  const Party party;
+  char buffer = 0;
+  for (const std::size_t lent : {0, 1}) {
+    must(fi_recv(party.endpoint, &buffer, 1, nullptr, FI_ADDR_UNSPEC, &buffer));
+    must(fi_cancel(&party.endpoint->fid, &buffer));
+    fi_cq_err_entry entry{};
+    until([&] { return fi_cq_read(party.queue, &entry, 1) == -FI_EAVAIL; });
+    entry = {.err_data = &buffer, .err_data_size = lent};
+    ASSERT_EQ(fi_cq_readerr(party.queue, &entry, 0), 1);
+    EXPECT_EQ(entry.err_data, lent == 0 ? nullptr : &buffer);
+    EXPECT_EQ(entry.err_data_size, 0);
+  }
 }
 
 TEST(Objects, NoneClosesWhileInUseOrWorksBeforeItIsComplete) {
