@@ -8,7 +8,8 @@
 namespace weft::tool::doctor {
 
 Result<std::unique_ptr<Launcher>> Launcher::connect() {
-  if (std::getenv("PMI_FD") != nullptr) return connect_to_pmi();
+  if (std::getenv("PMI_FD") != nullptr || std::getenv("PMI_PORT") != nullptr)
+    return connect_to_pmi();
   if (std::getenv("PMIX_NAMESPACE") != nullptr) return connect_to_pmix();
   for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
     const char* size = std::getenv(variable);
