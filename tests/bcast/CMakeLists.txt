@@ -11,7 +11,7 @@ set(scenarios_for_openmpi4
   uses_multicast_only_where_it_pays
   works_alone_beside_ucx)
 set(preload_scenarios gives_right_data_when_the_preload_is_uneven lets_a_profiler_see_every_call
-  steps_aside_in_another_mpi)
+  agrees_across_hosts steps_aside_in_another_mpi)
 if(NOT WEFT_SANITIZE)
   list(APPEND preload_scenarios works_under_sanitizers)
 endif()

@@ -13,7 +13,7 @@ fail() {
 # logged COMMAND...: runs a job with fresh statistics.
 logged() {
   rm -rf "$work/stats" "$work"/arrived-*
-  FI_WEFT_STATS=$work/stats timeout 800 "$@" 2>&1 | tee "$work/log"
+  FI_WEFT_STATS=$work/stats timeout --kill-after 10 "${WEFT_TEST_PATIENCE:-800}" "$@" 2>&1 | tee "$work/log"
 }
 
 # The sum of a statistic over the ranks.

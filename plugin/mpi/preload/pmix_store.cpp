@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <optional>
 
 #include "plugin/mpi/preload/symbols.hpp"
 #include "weft/export.hpp"
@@ -15,6 +16,7 @@ namespace {
 
 /// The number is the version of the messages in agreement.cpp.
 constexpr const char* key = "weft.preload.1";
+constexpr int patience_seconds = 5;
 
 std::atomic<bool> watching;
 std::atomic<bool> published;
@@ -40,9 +42,23 @@ void before_fence(const pmix_proc_t* members, std::size_t member_count, const pm
   const bool of_all =
       member_count == 0 || (member_count == 1 && members->rank == PMIX_RANK_WILDCARD);
   if (!of_all || !collects_data(options, option_count)) return;
-  pmix_value_t value{.type = PMIX_BOOL, .data = {.flag = true}};
+  pmix_value_t value{.type = PMIX_UINT32, .data = {.uint32 = 1}};
   published = call<decltype(PMIx_Put)>("PMIx_Put", PMIX_GLOBAL, key, &value) == PMIX_SUCCESS &&
               call<decltype(PMIx_Commit)>("PMIx_Commit") == PMIX_SUCCESS;
+}
+
+/// For values that are numbers.
+std::optional<std::uint32_t> get(int rank, const char* name, const pmix_info_t& option) {
+  pmix_proc_t owner{.rank = static_cast<pmix_rank_t>(rank)};
+  std::snprintf(owner.nspace, sizeof owner.nspace, "%s", std::getenv("PMIX_NAMESPACE"));
+  pmix_value_t* value = nullptr;
+  if (call<decltype(PMIx_Get)>("PMIx_Get", &owner, name, &option, std::size_t{1}, &value) !=
+      PMIX_SUCCESS) {
+    return std::nullopt;
+  }
+  const std::uint32_t number = value->data.uint32;
+  std::free(value);
+  return number;
 }
 
 }  // namespace
@@ -54,16 +70,19 @@ bool stop_watching() {
   return published;
 }
 
+// Whatever the fence was asked, PMIx 5 may leave a remote rank's keys with that rank's server.
+// Asked for a missing key, that server waits for it, and only then starts the time-out. So a slow
+// network does not make a key seem missing.
 bool has_key(int rank) {
-  pmix_proc_t owner{.rank = static_cast<pmix_rank_t>(rank)};
-  std::snprintf(owner.nspace, sizeof owner.nspace, "%s", std::getenv("PMIX_NAMESPACE"));
-  // The local server has all keys by now. Without this it would wait for a missing one.
   const pmix_info_t at_once{PMIX_IMMEDIATE, 0, {.type = PMIX_BOOL, .data = {.flag = true}}};
-  pmix_value_t* value = nullptr;
-  const pmix_status_t status =
-      call<decltype(PMIx_Get)>("PMIx_Get", &owner, key, &at_once, std::size_t{1}, &value);
-  std::free(value);
-  return status == PMIX_SUCCESS;
+  if (get(rank, key, at_once)) return true;
+  const char* own_rank = std::getenv("PMIX_RANK");
+  const auto here =
+      own_rank != nullptr ? get(std::atoi(own_rank), PMIX_NODEID, at_once) : std::nullopt;
+  if (here && here == get(rank, PMIX_NODEID, at_once)) return false;
+  return get(rank, key,
+             {PMIX_TIMEOUT, 0, {.type = PMIX_INT, .data = {.integer = patience_seconds}}})
+      .has_value();
 }
 
 extern "C" {
