@@ -16,6 +16,8 @@ echo null >counters.json
 # Other tests share the cores.
 export OMPI_MCA_mpi_yield_when_idle=1 OMPI_MCA_hwloc_base_binding_policy=none
 export PRTE_MCA_hwloc_default_binding_policy=none
+# Or MPICH would keep the traffic within a node to itself.
+export MPIR_CVAR_NOLOCAL=1
 
 # What `job` runs, unless a test says otherwise. No nodes means no software fabric.
 ranks=2 nodes=0 route='' lanes='' as_hosts=true fabric_options=()
