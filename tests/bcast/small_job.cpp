@@ -38,6 +38,17 @@ void broadcast_and_check(MPI_Comm all) {
   std::printf("rank %d has the right data\n", rank);
 }
 
+void report_node() {
+  MPI_Comm node = MPI_COMM_NULL;
+  int rank = 0;
+  int size = 0;
+  MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(node, &size);
+  MPI_Comm_free(&node);
+  std::printf("rank %d shares memory with %d\n", rank, size);
+}
+
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) int run_job(int argc, char** argv) {
@@ -52,6 +63,7 @@ extern "C" __attribute__((visibility("default"))) int run_job(int argc, char** a
                    MPI_ERRCODES_IGNORE);
   }
   if (others == MPI_COMM_NULL) {
+    report_node();
     broadcast_and_check(MPI_COMM_WORLD);
   } else {
     MPI_Comm all = MPI_COMM_NULL;

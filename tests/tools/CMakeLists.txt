@@ -10,10 +10,13 @@ endfunction()
 
 foreach(mpi IN LISTS WEFT_MPIS)
   weft_add_tool_test(doctor ${mpi} doctor_names_the_node_that_is_cut_off)
+  weft_add_tool_test(command_line ${mpi} weft_run_leaves_the_command_alone)
+  weft_add_tool_test(slurm ${mpi} srun_starts_jobs_on_weft)
 endforeach()
 
 if("openmpi4" IN_LIST WEFT_MPIS)
   weft_add_tool_test(doctor openmpi4 doctor_finds_each_fault_of_a_host)
+  weft_add_tool_test(command_line openmpi4 the_launcher_gets_each_signal_once)
   weft_add_tool_test(info openmpi4 info_explains_the_choice)
   weft_add_tool_test(info openmpi4 each_rank_of_a_job_takes_its_nearest_port)
   weft_add_tool_test(messages openmpi4 the_command_remarks_on_likely_slips)

@@ -4,16 +4,24 @@
 #include <fmt/core.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <cstring>
 #include <functional>
+#include <memory>
+#include <thread>
+#include <utility>
 
 namespace weft::tool {
 namespace {
+
+constexpr std::array relayed_signals = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 
 Error cannot_run(const std::string& program, int cause) {
   return {cause == ENOENT ? Status::not_found : Status::system_error,
@@ -52,14 +60,66 @@ Result<pid_t> start_child(Words command, const Variables& variables,
   return tl::unexpected(cannot_run(command[0], cause));
 }
 
-int wait_and_relay(pid_t child, const sigset_t& watched) {
+/// Tells a signal to the whole process group from one to this process alone, which the kernel does
+/// not. It is another member of the group, which such a signal ends.
+class GroupWitness {
+ public:
+  GroupWitness() {
+    std::array<int, 2> input{};
+    if (::pipe2(input.data(), O_CLOEXEC) != 0) return;
+    // Not a copy of this program, which `killall weft` would hit too.
+    process_ = start_child({"/bin/cat"}, {}, [&] {
+                 ::dup2(input[0], STDIN_FILENO);
+                 ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+                 const rlimit no_core{};
+                 ::setrlimit(RLIMIT_CORE, &no_core);
+                 for (const int signal : relayed_signals) std::signal(signal, SIG_DFL);
+                 sigset_t none;
+                 sigemptyset(&none);
+                 ::sigprocmask(SIG_SETMASK, &none, nullptr);
+               }).value_or(0);
+    ::close(input[0]);
+    input_ = input[1];
+  }
+  GroupWitness(const GroupWitness&) = delete;
+  GroupWitness& operator=(const GroupWitness&) = delete;
+  ~GroupWitness() { dismiss(); }
+
+  /// The signal that the group has received since construction, or 0.
+  int dismiss() {
+    ::close(std::exchange(input_, -1));
+    int status = 0;
+    if (process_ == 0) return 0;
+    ::kill(process_, SIGCONT);
+    ::waitpid(std::exchange(process_, 0), &status, 0);
+    return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  }
+
+ private:
+  pid_t process_ = 0;
+  int input_ = -1;
+};
+
+// `timeout` signals its child and then the group, and a batch system one process after another.
+void absorb_repeats(int signal) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(200));
+  sigset_t same;
+  sigemptyset(&same);
+  sigaddset(&same, signal);
+  const timespec at_once{};
+  ::sigtimedwait(&same, nullptr, &at_once);
+}
+
+// A second SIGINT or SIGTERM makes mpirun skip its clean-up, so one that it has had is not relayed.
+int wait_and_relay(pid_t child, const sigset_t& watched, std::unique_ptr<GroupWitness> witness) {
   int status = 0;
   while (::waitpid(child, &status, WNOHANG) == 0) {
-    siginfo_t received{};
-    if (::sigwaitinfo(&watched, &received) < 0 || received.si_signo == SIGCHLD) continue;
-    // The terminal has signalled the child too, and a second Ctrl-C makes mpirun skip its clean-up.
-    const bool typed = received.si_code == SI_KERNEL && received.si_signo != SIGHUP;
-    if (!typed) ::kill(child, received.si_signo);
+    const int signal = ::sigwaitinfo(&watched, nullptr);
+    if (signal < 0 || signal == SIGCHLD) continue;
+    absorb_repeats(signal);
+    const bool to_group =
+        std::exchange(witness, std::make_unique<GroupWitness>())->dismiss() == signal;
+    if (!to_group || ::getpgid(child) != ::getpgrp()) ::kill(child, signal);
   }
   return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
@@ -83,13 +143,22 @@ Result<int> run_child(const Words& command, const Variables& variables) {
   sigset_t watched;
   sigset_t before;
   sigemptyset(&watched);
-  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2}) {
-    sigaddset(&watched, signal);
-  }
+  sigaddset(&watched, SIGCHLD);
+  for (const int signal : relayed_signals) sigaddset(&watched, signal);
   // They stay blocked, so that a late one does not cut short the summary and the clean-up.
   ::sigprocmask(SIG_BLOCK, &watched, &before);
-  return start_child(command, variables, [&] { ::sigprocmask(SIG_SETMASK, &before, nullptr); })
-      .map([&](pid_t child) { return wait_and_relay(child, watched); });
+  auto witness = std::make_unique<GroupWitness>();
+  sigset_t early;
+  const Result<pid_t> child =
+      start_child(command, variables, [&] { ::sigprocmask(SIG_SETMASK, &before, nullptr); });
+  if (!child) return tl::unexpected(child.error());
+  // What the group got before the child was in it must be relayed.
+  if (::sigpending(&early) == 0 && std::ranges::any_of(relayed_signals, [&](int signal) {
+        return sigismember(&early, signal) == 1;
+      })) {
+    witness = std::make_unique<GroupWitness>();
+  }
+  return wait_and_relay(*child, watched, std::move(witness));
 }
 
 Result<std::string> output_of(const Words& command) {

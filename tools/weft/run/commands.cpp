@@ -27,6 +27,12 @@ std::vector<Option> request_options(Request& request) {
            .choices = mpi_names()}};
 }
 
+/// As MPICH reads a switch.
+bool is_on(std::string value) {
+  for (char& letter : value) letter = static_cast<char>(std::tolower(letter));
+  return value == "1" || value == "yes" || value == "true" || value == "on";
+}
+
 int run_on_weft(Request request, bool quiet) {
   Words& command = request.command;
   if (!command.empty() && command[0] == "--") command.erase(command.begin());
@@ -41,11 +47,13 @@ int run_on_weft(Request request, bool quiet) {
 
   const JobRecord record(launch->value_of("FI_WEFT_STATS"), launch->may_span_hosts());
   if (!record.folder().empty()) launch->replace("FI_WEFT_STATS", record.folder());
-  launch->forward();
+  const bool mpich_serves_node =
+      launch->mpi() == Mpi::mpich && !is_on(launch->value_of(mpich_no_local_variable));
+  if (const Result<> told = launch->forward(); !told) return show_error(told.error());
   const Result<int> status = run_child(launch->command(), launch->environment());
   if (!status) return show_error(status.error());
 
-  const Summary summary = record.summarise(*status == 0);
+  const Summary summary = record.summarise(*status == 0, mpich_serves_node);
   if (summary.is_warning || !quiet) {
     fmt::print(stderr, "weft: {}{}\n", summary.is_warning ? "warning: " : "", summary.text);
   }
@@ -66,7 +74,9 @@ std::string shell_word(const std::string& text) {
 int print_variables(const Request& request, bool forward) {
   Result<Launch> launch = set_up(request);
   if (!launch) return show_error(launch.error());
-  if (forward) launch->forward();
+  if (const Result<> told = forward ? launch->forward() : Result<>(); !told) {
+    return show_error(told.error());
+  }
   for (const auto& [name, value] : launch->added()) {
     fmt::print("export {}={}\n", name, shell_word(value));
   }
@@ -81,7 +91,7 @@ Command run_command() {
   std::vector<Option> options = request_options(*request);
   options.push_back({.name = "-q,--quiet", .help = "Print no summary line", .target = quiet.get()});
   return {.name = "run",
-          .summary = "Run mpirun, mpiexec or srun with Weft carrying all traffic",
+          .summary = "Run mpirun, mpiexec, srun or a job script on Weft",
           .options = options,
           .trailing = &request->command,
           .footer =

@@ -1,67 +1,81 @@
 #include "tools/weft/run/launch.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <utility>
+
+#include "tools/weft/run/setup.hpp"
+#include "tools/weft/run/slurm_export.hpp"
 
 namespace weft::tool {
 namespace {
 
-constexpr std::string_view parameter_prefix = "OMPI_MCA_";
-constexpr const char* open_mpi_list = "OMPI_MCA_mca_base_env_list";
-
-// Launchers take one dash or two, and some a value after an equals sign.
-std::string_view option_name(std::string_view word) {
-  const std::size_t start = word.find_first_not_of('-');
-  if (start == 0 || start == std::string_view::npos) return {};
-  word.remove_prefix(start);
-  return word.substr(0, word.find('='));
-}
+/// What srun takes for --export, the stronger last.
+constexpr std::array export_variables = {"SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"};
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> choices) {
   return std::find(choices.begin(), choices.end(), word) != choices.end();
 }
 
-bool is_preload(std::string_view name) { return name == "LD_PRELOAD"; }
+LauncherKind kind_of(Mpi mpi, const Words& command) {
+  if (command.empty()) return LauncherKind::other;
+  if (is_srun(command[0])) return LauncherKind::srun;
+  if (!is_mpi_launcher(command[0])) return LauncherKind::other;
+  return mpi == Mpi::mpich ? LauncherKind::hydra : LauncherKind::open_mpi;
+}
 
 }  // namespace
 
 Launch::Launch(Mpi mpi, Words command, Variables environment)
-    : mpi_(mpi), command_(std::move(command)), inherited_(std::move(environment)) {
-  if (command_.empty() || is_srun(command_[0])) return;
-  for (std::size_t index = 1; index + 1 < command_.size(); ++index) read_option(index);
+    : mpi_(mpi),
+      command_(std::move(command)),
+      kind_(kind_of(mpi, command_)),
+      inherited_(std::move(environment)) {
+  for (const LauncherOption& option : launcher_options(kind_, command_)) read_option(option);
 }
 
-void Launch::read_option(std::size_t index) {
-  const std::string_view option = option_name(command_[index]);
-  if (mpi_ == Mpi::mpich) {
-    if (is_one_of(option, {"env", "genv"})) read_assignment(index + 1, true);
-  } else if (option == "x") {
-    read_assignment(index + 1, false);
-  } else if (is_one_of(option, {"mca", "gmca", "omca"}) && index + 2 < command_.size()) {
-    assignments_.push_back({std::string(parameter_prefix) + command_[index + 1], index + 2, 0});
+void Launch::read_option(const LauncherOption& option) {
+  if (option.values.empty()) return;
+  const std::string& name = option.name;
+  const Place first = option.values.front();
+  const std::string text = text_at(first);
+  if (kind_ == LauncherKind::srun) {
+    if (name == "export") exports_.push_back(first);
+  } else if (option.values.size() == 2) {
+    const Place second = option.values.back();
+    if (is_one_of(name, {"env", "genv"})) assignments_.push_back({text, second});
+    if (name == "prtemca") assignments_.push_back({"PRTE_MCA_" + text, second});
+    if (is_one_of(name, {"mca", "gmca", "omca", "gomca"})) {
+      assignments_.push_back({"OMPI_MCA_" + text, second});
+    }
+    names_hosts_ = names_hosts_ || text.ends_with("_hostfile");
+  } else if (is_one_of(name, {"x", "env", "genv"})) {
+    const std::size_t equals = text.find('=');
+    if (equals == std::string::npos) return;
+    assignments_.push_back({text.substr(0, equals), {first.word, first.offset + equals + 1}});
+  } else if (is_one_of(name, {"H", "host", "hosts", "hostlist", "hostfile", "default-hostfile",
+                              "machinefile", "rankfile", "rf", "f", "app", "configfile"})) {
+    names_hosts_ = true;
   }
 }
 
-void Launch::read_assignment(std::size_t index, bool value_may_follow) {
-  const std::string& word = command_[index];
-  const std::size_t equals = word.find('=');
-  if (equals != std::string::npos) {
-    assignments_.push_back({word.substr(0, equals), index, equals + 1});
-  } else if (value_may_follow && index + 1 < command_.size()) {
-    assignments_.push_back({word, index + 1, 0});
-  } else if (is_preload(word)) {
-    // The launcher would take it from its own environment, which lacks the broadcast library.
-    assignments_.push_back({word, index, word.size() + 1});
-    command_[index] += "=" + value_in(inherited_, word);
-  }
+void Launch::rewrite(Place place, const std::string& text) {
+  command_[place.word].replace(place.offset, std::string::npos, text);
 }
 
 Variables Launch::given() const {
   Variables variables;
+  if (kind_ == LauncherKind::srun) {
+    for (const char* name : export_variables) {
+      if (inherited_.contains(name)) variables = exported_values(inherited_.at(name));
+    }
+    if (!exports_.empty()) variables = exported_values(text_at(exports_.back()));
+  }
   for (const Assignment& assignment : assignments_) {
-    variables[assignment.name] = command_[assignment.word].substr(assignment.offset);
+    variables[assignment.name] = text_at(assignment.value);
   }
   return variables;
 }
@@ -73,17 +87,12 @@ std::string Launch::value_of(const std::string& name) const {
 }
 
 bool Launch::may_span_hosts() const {
-  const auto names_hosts = [](const std::string& word) {
-    return is_one_of(option_name(word),
-                     {"H", "host", "hosts", "hostfile", "default-hostfile", "machinefile",
-                      "rankfile", "rf", "f", "app", "configfile"});
-  };
   const auto tells_of_hosts = [](const auto& variable) {
     return variable.first.ends_with("_hostfile") ||
            is_one_of(variable.first, {"SLURM_JOB_ID", "PBS_NODEFILE", "LSB_JOBID", "PE_HOSTFILE",
                                       "FLUX_URI", "HYDRA_HOST_FILE"});
   };
-  return is_srun(command_.at(0)) || std::any_of(command_.begin(), command_.end(), names_hosts) ||
+  return kind_ == LauncherKind::srun || kind_ == LauncherKind::other || names_hosts_ ||
          std::any_of(inherited_.begin(), inherited_.end(), tells_of_hosts);
 }
 
@@ -91,13 +100,7 @@ void Launch::set(const std::string& name, const std::string& value) {
   if (!given().contains(name)) added_[name] = value;
 }
 
-void Launch::replace(const std::string& name, const std::string& value) {
-  added_[name] = value;
-  for (const Assignment& assignment : assignments_) {
-    if (assignment.name != name) continue;
-    command_[assignment.word].replace(assignment.offset, std::string::npos, value);
-  }
-}
+void Launch::replace(const std::string& name, const std::string& value) { added_[name] = value; }
 
 void Launch::prepend(const std::string& name, const std::string& item) { extend(name, item, ""); }
 
@@ -105,99 +108,113 @@ void Launch::append(const std::string& name, const std::string& item) { extend(n
 
 // A list on the command line would hide the inherited one, such as the software HCA's LD_PRELOAD.
 void Launch::extend(const std::string& name, const std::string& front, const std::string& back) {
-  const std::string inherited = value_in(inherited_, name);
-  const std::string middle = merge_lists(inherited, value_in(given(), name), ':');
-  replace(name, merge_lists(merge_lists(front, middle, ':'), back, ':'));
+  const std::string start = merge_lists(front, value_in(inherited_, name), ':');
+  added_[name] = merge_lists(merge_lists(start, value_in(given(), name), ':'), back, ':');
+  list_changes_.push_back({RankChange::Kind::prepend, name, start});
+  list_changes_.push_back({RankChange::Kind::append, name, back});
 }
 
 Variables Launch::environment() const {
   Variables variables = added_;
-  const bool by_options = !command_.empty() && !is_srun(command_[0]);
-  if (by_options) variables.erase("LD_PRELOAD");  // The launcher itself has no use for it.
+  if (kind_ == LauncherKind::open_mpi || kind_ == LauncherKind::hydra) {
+    variables.erase("LD_PRELOAD");  // The launcher itself has no use for it.
+  }
   variables.insert(inherited_.begin(), inherited_.end());
   return variables;
 }
 
-// Open MPI forwards its own parameters unasked.
 Variables Launch::to_forward() const {
   Variables variables = added_;
-  for (const auto& variable : inherited_) {
-    if (variable.first.starts_with("FI_WEFT_")) variables.insert(variable);
-  }
   const Variables own = given();
-  std::erase_if(variables, [&](const auto& variable) {
-    const bool is_parameter = variable.first.starts_with(parameter_prefix);
-    const bool by_slurm = !command_.empty() && is_srun(command_[0]);
-    return (is_parameter && !by_slurm) ||
-           (own.contains(variable.first) && !added_.contains(variable.first));
-  });
+  for (const auto& variable : inherited_) {
+    const bool is_ours =
+        variable.first.starts_with("FI_WEFT_") || variable.first == mpich_no_local_variable;
+    if (is_ours && !own.contains(variable.first)) variables.insert(variable);
+  }
   return variables;
 }
 
-void Launch::forward() {
-  if (!command_.empty() && is_srun(command_[0])) {
-    forward_by_slurm();
-  } else if (mpi_ != Mpi::mpich) {
-    forward_by_open_mpi();
-  } else if (!command_.empty()) {
-    forward_by_hydra();
+Result<> Launch::forward() {
+  if (command_.empty()) {
+    if (mpi_ != Mpi::mpich) forward_by_list();
+    return {};
   }
-  assignments_.clear();
+  if (kind_ == LauncherKind::hydra) forward_by_hydra();
+  if (kind_ == LauncherKind::srun || kind_ == LauncherKind::other) forward_by_slurm();
+  return mpi_ == Mpi::mpich || kind_ == LauncherKind::srun ? Result<>() : forward_by_agent();
 }
 
-void Launch::forward_by_open_mpi() {
-  // Open MPI 4 refuses -x beside this list.
-  std::string list = value_of(open_mpi_list);
-  if (command_.empty() || !list.empty()) {
-    const std::string chosen = value_of(std::string(open_mpi_list) + "_delimiter");
-    const char delimiter = chosen.empty() ? ';' : chosen[0];
-    for (const auto& [name, value] : to_forward()) {
-      list =
-          merge_lists(list, is_preload(name) ? fmt::format("{}={}", name, value) : name, delimiter);
-    }
-    replace(open_mpi_list, list);
-    return;
+// Of -x, mca_base_env_list and --tune, none reaches every rank in both versions, and each clashes
+// with the user's own use of it or of another.
+Result<> Launch::forward_by_agent() {
+  const std::string folder = library_folder() + "/weft";
+  std::string agent = folder + "/weft-exec";
+  if (::access(agent.c_str(), X_OK) != 0) {
+    return tl::unexpected(Error{Status::not_found,
+                                fmt::format("there is no {}; build or install Weft again", agent)});
   }
 
-  Words options;
+  const Variables own = given();
+  RankChanges changes = list_changes_;
   for (const auto& [name, value] : to_forward()) {
-    options.insert(options.end(), {"-x", fmt::format("{}={}", name, value)});
+    const bool is_list = std::ranges::count(list_changes_, name, &RankChange::name) != 0;
+    if (is_list || name.ends_with("_EXPORT_ENV")) continue;
+    changes.push_back(
+        {own.contains(name) ? RankChange::Kind::replace : RankChange::Kind::set, name, value});
   }
-  // Each program of `a : b` has its own -x options.
-  Words command;
-  for (const std::string& word : command_) {
-    command.push_back(word);
-    if (command.size() == 1 || word == ":") {
-      command.insert(command.end(), options.begin(), options.end());
-    }
+
+  if (folder.find(' ') != std::string::npos) {  // Open MPI splits the parameter at spaces.
+    agent = "weft-exec";
+    added_["PATH"] = merge_lists(value_in(inherited_, "PATH"), folder, ':');
   }
-  command_ = std::move(command);
+  const std::string parameter = mpi_ == Mpi::openmpi4 ? open_mpi_4_agent : open_mpi_5_agent;
+  const std::string users_agent = value_of(parameter);
+  added_[parameter] = fmt::format("{} {}{}{}", agent, encode_changes(changes),
+                                  users_agent.empty() ? "" : " ", users_agent);
+  for (const Assignment& assignment : assignments_) {
+    if (assignment.name == parameter) rewrite(assignment.value, added_[parameter]);
+  }
+  return {};
+}
+
+// By name, since the user may yet change the values. Open MPI forwards its own parameters unasked.
+void Launch::forward_by_list() {
+  const std::string variable = "OMPI_MCA_mca_base_env_list";
+  // Version 5 ignores the choice of a delimiter.
+  const std::string chosen = mpi_ == Mpi::openmpi4 ? value_of(variable + "_delimiter") : "";
+  std::string list = value_of(variable);
+  for (const auto& forwarded : to_forward()) {
+    if (forwarded.first.starts_with("OMPI_MCA_")) continue;
+    list = merge_lists(list, forwarded.first, chosen.empty() ? ';' : chosen[0]);
+  }
+  added_[variable] = list;
 }
 
 // Named one by one, they also pass -genvnone and -genvlist.
 void Launch::forward_by_hydra() {
+  for (const Assignment& assignment : assignments_) {
+    if (added_.contains(assignment.name)) rewrite(assignment.value, added_[assignment.name]);
+  }
   Words options;
-  for (const auto& [name, value] : to_forward())
+  for (const auto& [name, value] : to_forward()) {
     options.insert(options.end(), {"-genv", name, value});
+  }
+  assignments_.clear();
   command_.insert(command_.begin() + 1, options.begin(), options.end());
 }
 
-// srun passes everything, unless --export or its variable narrows that down.
+// srun passes everything, unless --export or its variable narrows that down. After ALL, some
+// releases let the environment win over the list, so the two are made to agree.
 void Launch::forward_by_slurm() {
-  std::string names;
-  for (const auto& variable : to_forward()) names = merge_lists(names, variable.first, ',');
-  const auto widen = [&](const std::string& list) {
-    if (list.starts_with("ALL")) return list;
-    return list == "NONE" ? names : fmt::format("{},{}", list, names);
-  };
-  constexpr std::string_view joined = "--export=";
-  for (std::size_t index = 1; index + 1 < command_.size(); ++index) {
-    std::string& word = command_[index];
-    if (word == "--export") command_[index + 1] = widen(command_[index + 1]);
-    if (word.starts_with(joined)) word = std::string(joined) + widen(word.substr(joined.size()));
+  for (const auto& [name, value] : given()) {
+    const bool is_ours =
+        name.starts_with("FI_") || name.starts_with("OMPI_MCA_") || name.starts_with("MPIR_CVAR_");
+    if (is_ours && inherited_.contains(name) && exports_.size() < 2) added_.emplace(name, value);
   }
-  for (const char* name : {"SLURM_EXPORT_ENV", "SRUN_EXPORT_ENV"}) {
-    if (inherited_.contains(name)) added_[name] = widen(inherited_.at(name));
+  const Variables variables = to_forward();
+  for (const Place place : exports_) rewrite(place, widened_export(text_at(place), variables));
+  for (const char* name : export_variables) {
+    if (inherited_.contains(name)) added_[name] = widened_export(inherited_.at(name), variables);
   }
 }
 

@@ -3,6 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "tools/weft/run/launcher_options.hpp"
+#include "tools/weft/run/rank_changes.hpp"
 #include "tools/weft/run/runtime.hpp"
 #include "tools/weft/run/variables.hpp"
 
@@ -10,14 +12,20 @@ namespace weft::tool {
 
 /// A launcher's command line and environment, and its ways of handing variables to the ranks.
 ///
-/// Nobody knows where a launcher's options end without knowing them all, so the program's own
-/// arguments are read too. That is harmless, since only Weft's and the MPI's names are looked up.
+/// | Launcher | The variables travel                                                |
+/// |----------|---------------------------------------------------------------------|
+/// | Open MPI | in a parameter, to the agent that starts each rank; see agent.cpp   |
+/// | Hydra    | by -genv                                                            |
+/// | srun     | in the environment, with their names added to any --export          |
+/// | other    | in the environment, which also has Open MPI's parameter             |
+///
+/// The arguments of the programs that are launched are neither read nor changed.
 class Launch {
  public:
   /// An empty command stands for one that the user will type in the same environment.
   Launch(Mpi mpi, Words command, Variables environment);
 
-  /// What the command line sets: by -x, -env and -genv, and by --mca as OMPI_MCA_<name>.
+  /// What the command line sets: by -x, -env, -genv and --export, and by --mca as OMPI_MCA_<name>.
   Variables given() const;
 
   /// What the ranks would see as `name`: the command line's value, else the environment's.
@@ -37,8 +45,9 @@ class Launch {
   void append(const std::string& name, const std::string& item);
 
   /// Tells the launcher to carry what was set to other hosts. Call it once, last.
-  void forward();
+  Result<> forward();
 
+  Mpi mpi() const { return mpi_; }
   const Words& command() const { return command_; }
   const Variables& added() const { return added_; }
 
@@ -46,26 +55,30 @@ class Launch {
   Variables environment() const;
 
  private:
-  /// Where the command line gives a variable: its value is the word's end, from `offset`.
   struct Assignment {
     std::string name;
-    std::size_t word = 0;
-    std::size_t offset = 0;
+    Place value;
   };
 
-  void read_option(std::size_t index);
-  void read_assignment(std::size_t index, bool value_may_follow);
+  std::string text_at(Place place) const { return command_[place.word].substr(place.offset); }
+  void rewrite(Place place, const std::string& text);
+  void read_option(const LauncherOption& option);
   void extend(const std::string& name, const std::string& front, const std::string& back);
   Variables to_forward() const;
-  void forward_by_open_mpi();
+  Result<> forward_by_agent();
+  void forward_by_list();
   void forward_by_hydra();
   void forward_by_slurm();
 
   Mpi mpi_;
   Words command_;
+  LauncherKind kind_;
   Variables inherited_;
   Variables added_;
+  RankChanges list_changes_;
   std::vector<Assignment> assignments_;
+  std::vector<Place> exports_;
+  bool names_hosts_ = false;
 };
 
 }  // namespace weft::tool

@@ -32,6 +32,12 @@ const Result<std::string>& version_text(const std::string& launcher) {
   return known.at(launcher);
 }
 
+/// Under `weft soft --nodes N` without --as-hosts.
+bool mpi_sees_software_nodes_as_one() {
+  const char* nodes = std::getenv("WEFT_SOFT_NODES");
+  return nodes != nullptr && std::atoi(nodes) > 1 && std::getenv("WEFT_SOFT_ISOLATED") == nullptr;
+}
+
 Variables as_parameters(const Variables& parameters) {
   Variables variables;
   for (const auto& [name, value] : parameters) variables["OMPI_MCA_" + name] = value;
@@ -72,11 +78,22 @@ bool is_srun(const std::string& launcher) {
   return launcher == "srun" || launcher.ends_with("/srun");
 }
 
+bool is_mpi_launcher(const std::string& program) {
+  const std::string name = program.substr(program.rfind('/') + 1);
+  for (const std::string stem : {"mpirun", "mpiexec", "orterun"}) {
+    if (!name.starts_with(stem)) continue;
+    const std::string flavour = name.substr(std::min(stem.size() + 1, name.size()));
+    return name == stem || flavour.starts_with("openmpi") || flavour.starts_with("mpich") ||
+           flavour == "hydra";
+  }
+  return false;
+}
+
 Result<Mpi> recognise_mpi(const std::string& name, const std::string& launcher) {
   for (const Mpi mpi : {Mpi::openmpi4, Mpi::openmpi5, Mpi::mpich}) {
     if (name == name_of(mpi)) return mpi;
   }
-  const bool asks_path = launcher.empty() || is_srun(launcher);
+  const bool asks_path = !is_mpi_launcher(launcher);
   const std::string asked = asks_path ? "mpiexec" : launcher;
   Result<std::string> text = version_text(asked);
   if (text) return mpi_in_version_text(asked, *text);
@@ -85,24 +102,25 @@ Result<Mpi> recognise_mpi(const std::string& name, const std::string& launcher) 
 }
 
 std::string open_mpi_release(Mpi mpi, const std::string& launcher) {
-  const std::string name = launcher.substr(launcher.rfind('/') + 1);
-  const bool is_own =
-      name.starts_with("mpirun") || name.starts_with("mpiexec") || name == "orterun";
-  const std::string text = version_text(is_own ? launcher : "mpiexec").value_or("");
+  const std::string text =
+      version_text(is_mpi_launcher(launcher) ? launcher : "mpiexec").value_or("");
   if (mpi_in_version_text(launcher, text).value_or(Mpi::mpich) != mpi) return {};
   const std::size_t start = text.find(") ", text.find("(Open")) + 2;
   return text.substr(start, text.find_first_not_of("0123456789.", start) - start);
 }
 
 Variables selection_variables(Mpi mpi, Route route) {
-  Variables variables = {{"MPIR_CVAR_CH4_NETMOD", "ofi"}, {"MPIR_CVAR_NOLOCAL", "1"}};
+  Variables variables = {{"MPIR_CVAR_CH4_NETMOD", "ofi"}};
   if (mpi != Mpi::mpich) variables = open_mpi_selection(mpi, route);
   if (mpi == Mpi::mpich || route != Route::native) variables["FI_PROVIDER"] = "weft";
   return variables;
 }
 
 Variables tuning_variables(Mpi mpi, Route route) {
-  if (mpi == Mpi::mpich) return {};
+  if (mpi == Mpi::mpich) {
+    return mpi_sees_software_nodes_as_one() ? Variables{{mpich_no_local_variable, "1"}}
+                                            : Variables{};
+  }
   // Nothing uses a btl there, but Open MPI would open them all, which slows the start.
   if (route == Route::native) return as_parameters({{"btl", "self"}});
   Variables parameters;

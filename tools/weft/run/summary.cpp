@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "tools/weft/report/job.hpp"
+#include "tools/weft/run/runtime.hpp"
 #include "tools/weft/run/variables.hpp"
 #include "weft/settings.hpp"
 
@@ -39,6 +40,14 @@ bool lanes_were_used(const Job& job) {
   });
 }
 
+bool is_whole_and_on_one_node(const Job& job) {
+  const auto is_with_the_first = [&](const ProcessRecord& process) {
+    return process.node == job.processes.front().node;
+  };
+  return std::ranges::all_of(job.processes, is_with_the_first) &&
+         job.processes.size() >= job.highest("ranks");
+}
+
 }  // namespace
 
 JobRecord::JobRecord(std::string chosen, bool may_span_hosts)
@@ -52,7 +61,7 @@ JobRecord::~JobRecord() {
   if (is_temporary_ && !folder_.empty()) std::filesystem::remove_all(folder_, ignored);
 }
 
-Summary JobRecord::summarise(bool succeeded) const {
+Summary JobRecord::summarise(bool succeeded, bool mpich_serves_node) const {
   std::set<std::string> files = statistics_files_in(folder_);
   std::erase_if(files, [&](const std::string& file) { return earlier_files_.contains(file); });
   const Job job = read_job(files);
@@ -65,6 +74,12 @@ Summary JobRecord::summarise(bool succeeded) const {
   }
   const bool has_peers = job.processes.size() > 1 || job.highest("ranks") > 1;
   if (succeeded && has_peers && !lanes_were_used(job)) {
+    if (mpich_serves_node && is_whole_and_on_one_node(job)) {
+      return {fmt::format(
+          "{} ranks on one node, where MPICH uses its own shared memory, so Weft carried nothing; "
+          "{}=1 gives that traffic to Weft",
+          job.processes.size(), mpich_no_local_variable)};
+    }
     return {"Weft carried no messages for the ranks that reported: " + summary_line(job), true};
   }
   return {summary_line(job)};

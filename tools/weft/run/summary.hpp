@@ -22,8 +22,9 @@ class JobRecord {
   /// Empty if none could be made.
   const std::string& folder() const { return folder_; }
 
-  /// One line on the files that have appeared since construction.
-  Summary summarise(bool succeeded) const;
+  /// One line on the files that have appeared since construction. `mpich_serves_node` says that
+  /// the MPI is MPICH and keeps traffic within a node to itself.
+  Summary summarise(bool succeeded, bool mpich_serves_node) const;
 
  private:
   std::string folder_;

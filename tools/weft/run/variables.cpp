@@ -23,14 +23,22 @@ std::string value_in(const Variables& variables, std::string_view name) {
   return found == variables.end() ? std::string() : found->second;
 }
 
+Words split_list(std::string_view list, char separator) {
+  Words items;
+  while (!list.empty()) {
+    const std::string_view item = list.substr(0, list.find(separator));
+    list.remove_prefix(std::min(item.size() + 1, list.size()));
+    if (!item.empty()) items.emplace_back(item);
+  }
+  return items;
+}
+
 std::string merge_lists(std::string_view front, std::string_view back, char separator) {
-  std::vector<std::string_view> seen;
+  Words seen;
   std::string merged;
-  for (std::string_view rest : {front, back}) {
-    while (!rest.empty()) {
-      const std::string_view item = rest.substr(0, rest.find(separator));
-      rest.remove_prefix(std::min(item.size() + 1, rest.size()));
-      if (item.empty() || std::find(seen.begin(), seen.end(), item) != seen.end()) continue;
+  for (const std::string_view list : {front, back}) {
+    for (const std::string& item : split_list(list, separator)) {
+      if (std::find(seen.begin(), seen.end(), item) != seen.end()) continue;
       if (!seen.empty()) merged += separator;
       merged += item;
       seen.push_back(item);
