@@ -36,8 +36,11 @@ add_executable(weft_tool
   run/commands.cpp
   run/components.cpp
   run/launch.cpp
+  run/launcher_options.cpp
+  run/rank_changes.cpp
   run/runtime.cpp
   run/setup.cpp
+  run/slurm_export.cpp
   run/summary.cpp
   run/variables.cpp
   soft.cpp
@@ -58,3 +61,15 @@ add_dependencies(weft_tool weft-softhca)
 target_link_libraries(weft_tool PRIVATE PkgConfig::ibverbs Threads::Threads)
 # `weft doctor` loads libfabric only when it runs: some of its providers slow down every start.
 target_include_directories(weft_tool SYSTEM PRIVATE ${fabric_INCLUDE_DIRS})
+
+# Open MPI starts each rank through this. Linked statically, it ignores what is preloaded for the rank.
+add_executable(weft-exec run/agent.cpp run/rank_changes.cpp run/variables.cpp)
+target_include_directories(weft-exec PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(weft-exec PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft)
+include(CheckLinkerFlag)
+check_linker_flag(CXX -static WEFT_CAN_LINK_STATICALLY)
+if(WEFT_CAN_LINK_STATICALLY AND NOT WEFT_SANITIZE)
+  target_link_options(weft-exec PRIVATE -static LINKER:--gc-sections)
+endif()
+install(TARGETS weft-exec RUNTIME DESTINATION lib/weft)
+add_dependencies(weft_tool weft-exec)
