@@ -55,12 +55,10 @@ foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
     add_library(${component} MODULE loader/${framework}.c)
     set_target_properties(${component} PROPERTIES PREFIX "" OUTPUT_NAME mca_${framework}_weft)
     target_include_directories(${component} PRIVATE ${PROJECT_SOURCE_DIR})
-    target_compile_definitions(${component} PRIVATE WEFT_RELEASE="${release}"
+    target_compile_definitions(${component} PRIVATE _GNU_SOURCE WEFT_RELEASE="${release}"
       WEFT_FITTING_RELEASES="${fitting}" WEFT_LIBRARY="$<TARGET_FILE_NAME:weft-${mpi}>")
     target_link_libraries(${component} PRIVATE Mpi::${mpi}_internals ${CMAKE_DL_LIBS})
     weft_loadable_library(${component} weft/${mpi})
-    # That is where dlopen looks for the library.
-    set_property(TARGET ${component} PROPERTY BUILD_WITH_INSTALL_RPATH ON)
     add_dependencies(${component} weft-${mpi})
   endforeach()
 endforeach()

@@ -3,12 +3,13 @@
 #include <dlfcn.h>
 
 #include "plugin/ompi/host/library.h"
+#include "plugin/ompi/loader/open_library.h"
 
 static const struct weft_library* library;
 
 static int find_library(bool progress_threads, bool threaded) {
   (void)progress_threads, (void)threaded;
-  void* loaded = dlopen(WEFT_LIBRARY, RTLD_NOW | RTLD_NOLOAD);
+  void* loaded = open_library(RTLD_NOW | RTLD_NOLOAD);
   library = loaded == NULL ? NULL : dlsym(loaded, WEFT_LIBRARY_SYMBOL);
   return library != NULL ? OMPI_SUCCESS : OMPI_ERR_NOT_AVAILABLE;
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "plugin/ompi/host/library.h"
+#include "plugin/ompi/loader/open_library.h"
 
 static const struct weft_library* library;
 
@@ -34,7 +35,7 @@ static int load_library(void) {
   char release[32] = "another release";
   read_release(release);
   if (fnmatch(WEFT_FITTING_RELEASES, release, 0) != 0) return decline("this is ", release);
-  void* loaded = dlopen(WEFT_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+  void* loaded = open_library(RTLD_NOW | RTLD_LOCAL);
   library = loaded == NULL ? NULL : dlsym(loaded, WEFT_LIBRARY_SYMBOL);
   if (library == NULL) return decline("", dlerror());
   const char* mismatch = library->find_mismatch();
