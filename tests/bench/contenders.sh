@@ -12,6 +12,7 @@ select_contender() {
   local verbs=_verbs
   [[ $hosts && $place == hca ]] && verbs=''
   case $mpi/$1 in
+    mpich/weft) command=("${weft[@]}" "$launcher" -genv MPIR_CVAR_NOLOCAL 1) ;;
     mpich/shm) command=("$launcher" -genv MPIR_CVAR_CH4_NETMOD ucx) ;;
     mpich/ucx) command=("$launcher" -genv MPIR_CVAR_CH4_NETMOD ucx -genv MPIR_CVAR_NOLOCAL 1) ;;
     */weft) command=("${weft[@]}" "$launcher") ;;
