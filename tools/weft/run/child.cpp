@@ -148,17 +148,15 @@ Result<int> run_child(const Words& command, const Variables& variables) {
   // They stay blocked, so that a late one does not cut short the summary and the clean-up.
   ::sigprocmask(SIG_BLOCK, &watched, &before);
   auto witness = std::make_unique<GroupWitness>();
+  // What the group has had before the child is in it must be relayed.
   sigset_t early;
-  const Result<pid_t> child =
-      start_child(command, variables, [&] { ::sigprocmask(SIG_SETMASK, &before, nullptr); });
-  if (!child) return tl::unexpected(child.error());
-  // What the group got before the child was in it must be relayed.
-  if (::sigpending(&early) == 0 && std::ranges::any_of(relayed_signals, [&](int signal) {
-        return sigismember(&early, signal) == 1;
-      })) {
+  ::sigpending(&early);
+  if (std::ranges::any_of(relayed_signals,
+                          [&](int signal) { return sigismember(&early, signal) == 1; })) {
     witness = std::make_unique<GroupWitness>();
   }
-  return wait_and_relay(*child, watched, std::move(witness));
+  return start_child(command, variables, [&] { ::sigprocmask(SIG_SETMASK, &before, nullptr); })
+      .map([&](pid_t child) { return wait_and_relay(child, watched, std::move(witness)); });
 }
 
 Result<std::string> output_of(const Words& command) {
