@@ -15,6 +15,7 @@ add_library(weft_soft_fabric STATIC
   fabric/registry.cpp
   fabric/remote_memory.cpp
   fabric/responder.cpp
+  fabric/subnet.cpp
   fabric/sync.cpp
 )
 target_include_directories(weft_soft_fabric PUBLIC ${PROJECT_SOURCE_DIR} ${ibverbs_INCLUDE_DIRS})
@@ -25,6 +26,7 @@ add_library(weft-softhca SHARED
   rdmacm/binding.cpp
   rdmacm/connections.cpp
   rdmacm/identifier.cpp
+  rdmacm/interfaces.cpp
   rdmacm/multicast.cpp
   verbs/address.cpp
   verbs/completion.cpp
@@ -45,7 +47,7 @@ add_library(weft-softhca SHARED
 weft_loadable_library(weft-softhca weft)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(weft-softhca PROPERTIES CXX_VISIBILITY_PRESET default LINK_DEPENDS ${exports})
-target_link_libraries(weft-softhca PRIVATE weft_soft_fabric)
+target_link_libraries(weft-softhca PRIVATE weft_soft_fabric ${CMAKE_DL_LIBS})
 target_link_options(weft-softhca PRIVATE -static-libstdc++ -static-libgcc LINKER:-Bsymbolic
                     LINKER:--gc-sections LINKER:--version-script=${exports})
 

@@ -151,7 +151,7 @@ TEST(Multicast, TheIpoibSpaceJoinsIpoibsGroupsWithTheirQkey) {
 
 TEST(Multicast, RoceJoinsIpv4GroupsOnlyAndHasNoIpoibSpace) {
   if (!on_fabric("--link roce")) return;
-  EXPECT_EQ(Member(0, RDMA_PS_IPOIB).bind(), ENODEV);
+  EXPECT_EQ(Member(0, RDMA_PS_IPOIB).bind(), EINVAL);
   Member member(0);
   EXPECT_EQ(member.join(ip_address("0.0.0.0")), EINVAL);
   EXPECT_EQ(member.join(ip_address("ff0e::1")), EINVAL);
@@ -161,14 +161,12 @@ TEST(Multicast, RoceJoinsIpv4GroupsOnlyAndHasNoIpoibSpace) {
   EXPECT_EQ(member.arrivals(), 1);
 }
 
-TEST(Multicast, APortWithoutAnIpAddressJoinsByGid) {
+TEST(Multicast, APortWithoutAnIpAddressCannotJoin) {
   if (!on_fabric("--no-ip")) return;
   Member member(0);
   EXPECT_EQ(member.bind(), EADDRNOTAVAIL);
   ASSERT_EQ(member.bind(gid_address(member.address(0).grh.dgid)), 0);
-  ASSERT_EQ(member.join(gid_address({{0xFF, 0x12, 1, 2, 3}})), 0);
-  member.send();
-  EXPECT_EQ(member.arrivals(), 1);
+  EXPECT_EQ(member.join(gid_address({{0xFF, 0x12, 1, 2, 3}})), EADDRNOTAVAIL);
 }
 
 TEST(Multicast, JoinsFailAndPacketsDropAsTold) {

@@ -17,12 +17,14 @@ constexpr std::uint64_t largest_inline_limit = 1024;
 
 struct SoftOptions {
   std::uint64_t nodes = 1;
-  std::string link = "ib";
+  std::string link;
+  std::string like;
+  std::string ipoib;
   std::uint64_t seed = 1;
   std::string counters;
   std::optional<std::uint64_t> memlock;
   std::string mtu;
-  std::uint64_t inline_limit = soft::Configuration{}.inline_limit;
+  std::optional<std::uint64_t> inline_limit;
   std::vector<std::string> adapters;
   std::string topology;
   bool as_hosts = false;
@@ -39,6 +41,22 @@ struct SoftOptions {
   std::vector<std::string> command;
 };
 
+soft::Family chosen_family(const SoftOptions& options) {
+  soft::Family family;
+  for (const soft::Family& known : soft::families) {
+    if (options.like == known.name.data()) family = known;
+  }
+  family.inline_limit = options.inline_limit.value_or(family.inline_limit);
+  family.xrc &= !options.no_xrc;
+  return family;
+}
+
+/// OpenSM's default, unless the ports are all below it: then their administrator has lowered it.
+std::uint32_t broadcast_group_mtu(const SoftOptions& options) {
+  const std::uint32_t usual = soft::Configuration{}.broadcast_group_mtu;
+  return options.mtu.empty() ? usual : std::min<std::uint32_t>(usual, std::stoul(options.mtu));
+}
+
 Result<soft::Configuration> fabric_configuration(const SoftOptions& options) {
   if (options.command.empty()) return invalid("name a command to run; see `weft soft --help`");
   if (options.command[0].starts_with('-')) {
@@ -53,10 +71,10 @@ Result<soft::Configuration> fabric_configuration(const SoftOptions& options) {
   const char* explain = std::getenv("WEFT_SOFT_EXPLAIN");
   return soft::Configuration{
       .nodes = static_cast<std::uint32_t>(options.nodes),
-      .inline_limit = static_cast<std::uint32_t>(options.inline_limit),
+      .family = chosen_family(options),
+      .broadcast_group_mtu = broadcast_group_mtu(options),
       .seed = options.seed,
       .memlock = options.memlock.value_or(soft::unlimited),
-      .xrc = !options.no_xrc,
       .routed = options.routed,
       .process_vm = !options.no_process_vm,
       .needs_fork_init = options.needs_fork_init,
@@ -64,10 +82,16 @@ Result<soft::Configuration> fabric_configuration(const SoftOptions& options) {
 }
 
 Result<std::vector<Adapter>> node_adapters(const SoftOptions& options) {
-  soft::PortSettings defaults{.ethernet = options.link == "roce",
-                              .has_ip_address = !options.no_ip,
-                              .gid_holes = options.gid_holes,
-                              .default_pkey = !options.no_default_pkey};
+  soft::PortSettings defaults{
+      .ethernet = options.link.empty() ? !soft::family().infiniband : options.link == "roce",
+      .has_ip_address = !options.no_ip,
+      .ipoib = options.no_ip ? soft::Ipoib::no_address : soft::Ipoib::ipv4,
+      .gid_holes = options.gid_holes,
+      .default_pkey = !options.no_default_pkey};
+  if (!options.ipoib.empty()) {
+    const Result<void> set = set_ipoib(defaults, options.ipoib);
+    if (!set) return invalid(fmt::format("--ipoib {}: {}", options.ipoib, set.error().message));
+  }
   // Ethernet's usual 1,500 bytes leave room for 1,024.
   if (defaults.ethernet) defaults.mtu = 1024;
   if (!options.mtu.empty()) defaults.mtu = std::stoul(options.mtu);
@@ -77,6 +101,9 @@ Result<std::vector<Adapter>> node_adapters(const SoftOptions& options) {
   for (const std::string& description : descriptions) {
     Result<Adapter> adapter = parse_adapter(description, defaults, options.nodes);
     if (!adapter) return invalid(fmt::format("--hca {}: {}", description, adapter.error().message));
+    if (!adapter->ports[0].ethernet && !soft::family().infiniband) {
+      return invalid(fmt::format("--like {}: that family has only RoCE", options.like));
+    }
     adapters.push_back(std::move(*adapter));
   }
   if (options.first_port_down) adapters[0].ports[0].starts_down = true;
@@ -178,6 +205,11 @@ std::vector<Option> soft_options(SoftOptions& to) {
       {"--nodes", "How many nodes; MPI ranks are spread over them in blocks", &to.nodes, "N"},
       {"--as-hosts", "MPI launchers see each node as a host, named node0 and so on", &to.as_hosts},
       {"--link", "The link layer; ib by default", &to.link, "LINK", {"ib", "roce"}},
+      {"--like",
+       "The HCAs have this family's limits and habits",
+       &to.like,
+       "FAMILY",
+       {"connectx", "bnxt", "e810"}},
       {"--seed", "Seeds the random faults", &to.seed, "S"},
       {"--counters", "Write the fabric's counters here as JSON at the end", &to.counters, "FILE"},
       {"--explain", "Say why a call is refused or a packet dropped", &to.explain},
@@ -193,7 +225,8 @@ std::vector<Option> soft_options(SoftOptions& to) {
        "BYTES",
        {"256", "512", "1024", "2048", "4096"}},
       {"--inline", "The most inline data a QP may ask for", &to.inline_limit, "BYTES"},
-      {"--hca", "An HCA of each node; keys: ports, down, rate, mtu, link, subnet, numa, nodes",
+      {"--hca",
+       "An HCA of each node; keys: ports, down, rate, mtu, link, ipoib, subnet, numa, nodes",
        &to.adapters, "NAME[:KEY=VALUE,...]"},
       {"--topology", "Each node's machine: an hwloc XML file or synthetic description",
        &to.topology, "MACHINE"},
@@ -204,6 +237,8 @@ std::vector<Option> soft_options(SoftOptions& to) {
       {"--first-port-down", "The first port is down; the default HCA gets a second",
        &to.first_port_down},
       {"--no-ip", "The ports have no IP address", &to.no_ip},
+      {"--ipoib", "The IPoIB interfaces: ipv4 (default), link-local, no-address, down or absent",
+       &to.ipoib, "STATE"},
       {"--routed", "RoCE nodes are a router apart", &to.routed},
       {"--needs-fork-init", "As on old kernels, fork breaks regions unless ibv_fork_init ran",
        &to.needs_fork_init},

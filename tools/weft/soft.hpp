@@ -43,6 +43,8 @@ Result<std::vector<std::uint64_t>> parse_numbers(std::string_view text, char sep
                                                  std::uint64_t least, std::uint64_t most);
 std::vector<std::string_view> split_at(std::string_view text, char separator);
 
+Result<void> set_ipoib(soft::PortSettings& port, std::string_view state);
+
 /// Reads "NAME:key=value,...".
 Result<Adapter> parse_adapter(std::string_view text, const soft::PortSettings& defaults,
                               std::uint32_t node_count);

@@ -5,6 +5,7 @@
 
 #include "plugin/softhca/fabric/registry.hpp"
 #include "plugin/softhca/fabric/responder.hpp"
+#include "plugin/softhca/fabric/subnet.hpp"
 #include "tools/weft/soft.hpp"
 
 namespace weft::tool {
@@ -43,22 +44,26 @@ bool selects(const ControlOptions& options, const soft::QueueRecord& record) {
          admits(options.port, soft::fabric().ports[record.port].number);
 }
 
-void tell_everyone(const soft::AsyncEvent& event) {
-  for (soft::Process& process : soft::fabric().processes) {
-    const soft::ProcessLock lock(process);
-    raise_event(process, event);
+/// False if the action means nothing on the port's link.
+bool act_on_port(const std::string& action, soft::Port& port) {
+  if (action.starts_with("port-")) {
+    set_port_active(port, action == "port-up");
+  } else if (action == "change-gid") {
+    change_gid(port);
+  } else if (port.ethernet) {
+    return false;
+  } else {
+    action == "change-lid" ? change_lid(port) : change_pkey(port);
   }
+  return true;
 }
 
 /// Each of these returns how many things it acted on.
-std::size_t set_ports(const ControlOptions& options, bool active) {
+std::size_t for_ports(const ControlOptions& options) {
   std::size_t count = 0;
   for (soft::Port& port : soft::fabric().ports) {
     if (!selects(options, soft::fabric().devices[port.device])) continue;
-    if (!admits(options.port, port.number)) continue;
-    ++count;
-    if (port.active.exchange(active) == active) continue;
-    tell_everyone({active ? IBV_EVENT_PORT_ACTIVE : IBV_EVENT_PORT_ERR, port.device, port.number});
+    if (admits(options.port, port.number) && act_on_port(options.action, port)) ++count;
   }
   return count;
 }
@@ -100,7 +105,7 @@ std::size_t remove_devices(const ControlOptions& options) {
     for (std::uint32_t port = 0; port < device.port_count; ++port) {
       soft::fabric().ports[device.first_port + port].active = false;
     }
-    tell_everyone({IBV_EVENT_DEVICE_FATAL, index, 0});
+    soft::tell_everyone({IBV_EVENT_DEVICE_FATAL, index, 0});
     for (soft::QueueRecord& record : device.records()) {
       const std::uint32_t number = record.number;
       if (number != 0 && is_of_type(record.kind, "")) fail_queue_pair(record, number);
@@ -113,7 +118,8 @@ std::size_t carry_out(const ControlOptions& options) {
   if (options.action == "qp-error") return for_queue_pairs(options, fail_with_event);
   if (options.action == "cq-error") return for_queue_pairs(options, fail_completion_queues);
   if (options.action == "remove-device") return remove_devices(options);
-  return set_ports(options, options.action == "port-up");
+  if (options.action == "restart-manager") return soft::restart_subnet_manager() ? 1 : 0;
+  return for_ports(options);
 }
 
 /// A selector that was ignored would strike more than the user meant to.
@@ -123,10 +129,11 @@ const char* misplaced_selector(const ControlOptions& options) {
   if (options.pid || options.rank || options.queue_pair || !options.queue_pair_type.empty()) {
     return "--pid, --rank, --qp and --qp-type select for qp-error and cq-error only";
   }
-  if (action.starts_with("port-")) return nullptr;
-  if (options.port) return "--port selects for port and error actions only";
+  if (action.starts_with("port-") || action.starts_with("change-")) return nullptr;
+  if (options.port) return "--port selects for port, change and error actions only";
   if (action == "remove-device" || (!options.node && options.device.empty())) return nullptr;
-  return "--node and --device select for an action; faults and counters cover the whole fabric";
+  return "--node and --device select for an action; faults, counters and restart-manager cover the "
+         "whole fabric";
 }
 
 int run_control(const ControlOptions& options) {
@@ -159,7 +166,8 @@ Command soft_control_command() {
        "What to do to all that the options select",
        &to->action,
        "ACTION",
-       {"port-down", "port-up", "qp-error", "cq-error", "remove-device", "counters"}},
+       {"port-down", "port-up", "change-lid", "change-gid", "change-pkey", "restart-manager",
+        "qp-error", "cq-error", "remove-device", "counters"}},
       {"--node", "Only this node", &to->node, "N"},
       {"--device", "Only HCAs of this name", &to->device, "NAME"},
       {"--port", "Only ports of this number", &to->port, "N"},

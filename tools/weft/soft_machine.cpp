@@ -38,6 +38,7 @@ Result<void> set_adapter_key(AdapterDraft& draft, std::string_view key, std::str
   if (key == "ports") return parse_number(text, 1, max_adapter_ports).map(into(draft.port_count));
   if (key == "down") return parse_numbers(text, '+', 1, max_adapter_ports).map(into(draft.down));
   if (key == "rate") return set_rate(draft.port, text);
+  if (key == "ipoib") return set_ipoib(draft.port, text);
   if (key == "subnet") return parse_number(text, 0, 255).map(into(draft.port.subnet));
   if (key == "numa") return parse_number(text, 0, 1023).map(into(draft.adapter.numa_node));
   if (key == "nodes")
@@ -52,7 +53,7 @@ Result<void> set_adapter_key(AdapterDraft& draft, std::string_view key, std::str
     if (text == "roce" || text == "ib") return {};
     return invalid("the links are ib and roce");
   }
-  return invalid("the keys are ports, down, rate, mtu, link, subnet, numa and nodes");
+  return invalid("the keys are ports, down, rate, mtu, link, ipoib, subnet, numa and nodes");
 }
 
 bool is_device_name(std::string_view name) {
@@ -114,6 +115,16 @@ Result<void> mark_place(hwloc_topology_t topology, const Adapter& adapter, std::
 
 }  // namespace
 
+Result<void> set_ipoib(soft::PortSettings& port, std::string_view state) {
+  constexpr std::array states = {"ipv4", "link-local", "no-address", "down", "absent"};
+  const auto* found = std::find(states.begin(), states.end(), state);
+  if (found == states.end()) {
+    return invalid("the states of IPoIB are ipv4, link-local, no-address, down and absent");
+  }
+  port.ipoib = static_cast<soft::Ipoib>(found - states.begin());
+  return {};
+}
+
 Result<Adapter> parse_adapter(std::string_view text, const soft::PortSettings& defaults,
                               std::uint32_t node_count) {
   const std::size_t colon = text.find(':');
@@ -129,6 +140,7 @@ Result<Adapter> parse_adapter(std::string_view text, const soft::PortSettings& d
       if (!set) return tl::unexpected(set.error());
     }
   }
+  if (!draft.port.ethernet) draft.port.has_ip_address = draft.port.ipoib == soft::Ipoib::ipv4;
   draft.adapter.ports.assign(draft.port_count, draft.port);
   for (const std::uint64_t number : draft.down) {
     if (number > draft.port_count) return invalid(fmt::format("it has no port {}", number));

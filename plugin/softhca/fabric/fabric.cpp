@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::uint64_t fabric_size = std::uint64_t{32} << 30;
 constexpr std::uint64_t smallest_block = 4096;
-constexpr std::uint64_t layout_version = 1;
+constexpr std::uint64_t layout_version = 2;
 constexpr std::uint64_t layout_mark = (layout_version << 48) | sizeof(Fabric);
 
 bool map_fabric(int descriptor) {

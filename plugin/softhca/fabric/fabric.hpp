@@ -9,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "plugin/softhca/fabric/family.hpp"
 #include "plugin/softhca/fabric/ports.hpp"
 #include "plugin/softhca/fabric/process.hpp"
 
@@ -27,10 +28,10 @@ inline constexpr const char* memlock_variable = "WEFT_SOFT_MEMLOCK";
 /// Fixed when the fabric is made.
 struct Configuration {
   std::uint32_t nodes = 1;
-  std::uint32_t inline_limit = 256;
+  Family family;
+  std::uint32_t broadcast_group_mtu = 2048;  ///< IPoIB's. A port below it has no IPoIB.
   std::uint64_t seed = 1;
   std::uint64_t memlock = unlimited;
-  bool xrc = true;
   bool routed = false;
   bool process_vm = true;
   bool needs_fork_init = false;
@@ -83,6 +84,9 @@ struct Claim {
   std::uint32_t place;   ///< The port for a join, otherwise the device.
   std::uint64_t number;  ///< The domain, the QP number, or for a join the group's qkey.
   ibv_gid group;
+  std::uint32_t registration;   ///< For a join, the port's at that time.
+  std::uint16_t gigabits, mtu;  ///< For a join on InfiniBand, the group's.
+  std::uint16_t lid;            ///< For an attachment.
 };
 
 /// An array that only grows.
@@ -111,6 +115,7 @@ struct Fabric {
   Gauge registered_bytes;
 
   alignas(cache_line) std::atomic<std::uint32_t> claims_version;
+  std::atomic<std::uint32_t> manager_restarts;
   Table<Port, max_ports> ports;
   Table<Device, max_ports> devices;
   Table<Claim, 1U << 18> claims;
@@ -119,6 +124,8 @@ struct Fabric {
 };
 
 inline Fabric& fabric() { return *reinterpret_cast<Fabric*>(fabric_base); }
+
+inline const Family& family() { return fabric().configuration.family; }
 
 class FabricLock {
  public:

@@ -14,7 +14,8 @@ constexpr std::uint16_t first_multicast_lid = 0xC000;
 
 ibv_gid guid_gid(const Port& port) {
   ibv_gid gid{};
-  gid.global.subnet_prefix = htobe64(link_local_prefix + (port.ethernet ? 0 : port.subnet));
+  const std::uint64_t subnet = port.ethernet ? 0 : port.gid_changes << 8 | port.subnet;
+  gid.global.subnet_prefix = htobe64(link_local_prefix + subnet);
   gid.global.interface_id = htobe64(port.guid());
   return gid;
 }
@@ -28,12 +29,24 @@ bool answers_to(const Port& port, const ibv_gid& gid) {
   return port.ethernet && port.has_ip_address && same_gid(gid, ipv4_gid(port.ip_address()));
 }
 
+bool is_addressed_by(const Port& port, const ibv_ah_attr& attributes) {
+  return (port.ethernet || attributes.dlid == port.lid()) &&
+         (attributes.is_global == 0 || answers_to(port, attributes.grh.dgid));
+}
+
 }  // namespace
+
+std::uint16_t Port::lid() const { return ethernet ? 0 : lid_changes % 32 * max_ports + index + 1; }
 
 std::uint64_t Port::guid() const { return guid_base + (std::uint64_t{node} << 16) + ordinal + 1; }
 
 in_addr Port::ip_address() const {
-  return {htobe32(benchmarking_network + (std::uint32_t{node} << 8) + ordinal + 1)};
+  const std::uint32_t host = (ethernet ? gid_changes % 3 * max_node_ports : 0) + ordinal + 1;
+  return {htobe32(benchmarking_network + (std::uint32_t{node} << 8) + host)};
+}
+
+ibv_gid Port::link_local_address() const {
+  return {.global = {htobe64(link_local_prefix), htobe64(guid())}};
 }
 
 std::optional<GidEntry> Port::gid(std::uint32_t table_index) const {
@@ -48,6 +61,8 @@ std::optional<GidEntry> Port::gid(std::uint32_t table_index) const {
 }
 
 std::uint16_t Port::pkey(std::uint32_t table_index) const {
+  if (pkey_changes != 0 && table_index == preferred_pkey_index())
+    return 0xC000 + pkey_changes % 8 * max_ports + index;
   if (default_pkey) return table_index == 0 ? 0xFFFF : 0;
   if (table_index == 0) return 0x7FFF;
   return table_index == preferred_pkey_index() ? 0x8001 : 0;
@@ -78,7 +93,7 @@ bool is_multicast_gid(const ibv_gid& gid) {
 std::uint16_t multicast_lid(const ibv_gid& group) {
   std::uint32_t hash = 0;
   for (const std::uint8_t byte : group.raw) hash = hash * 31 + byte;
-  return first_multicast_lid + hash % 0x3FFF;
+  return first_multicast_lid + (hash % 0x3FFF + fabric().manager_restarts) % 0x3FFF;
 }
 
 std::uint16_t find_destination(const Port& source, const ibv_ah_attr& attributes) {
@@ -89,10 +104,9 @@ std::uint16_t find_destination(const Port& source, const ibv_ah_attr& attributes
     }
     return no_port;
   }
-  if (attributes.dlid == 0 || attributes.dlid > ports.count) return no_port;
-  const Port& port = ports[attributes.dlid - 1];
-  const bool wrong_gid = attributes.is_global != 0 && !answers_to(port, attributes.grh.dgid);
-  return port.ethernet || wrong_gid ? no_port : port.index;
+  const std::uint32_t index = (attributes.dlid - 1U) % max_ports;
+  if (index >= ports.count || ports[index].ethernet) return no_port;
+  return is_addressed_by(ports[index], attributes) ? index : no_port;
 }
 
 const char* obstacle(const Path& path, const Port& destination) {
@@ -100,6 +114,10 @@ const char* obstacle(const Path& path, const Port& destination) {
   if (fabric().faults.outage) return "the fabric has an outage";
   if (!source.active) return "the local port is down";
   if (!destination.active) return "the remote port is down";
+  if ((destination.lid_changes != 0 || destination.gid_changes != 0) && !path.multicast &&
+      !is_addressed_by(destination, path.attributes)) {
+    return "the remote port has changed its address";
+  }
   if (source.subnet != destination.subnet || source.ethernet != destination.ethernet) {
     return "the ports are on different subnets";
   }

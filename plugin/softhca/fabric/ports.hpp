@@ -9,6 +9,8 @@
 #include <cstring>
 #include <optional>
 
+#include "plugin/softhca/fabric/sync.hpp"
+
 namespace weft::soft {
 
 inline constexpr std::uint32_t gid_table_length = 16;
@@ -16,10 +18,14 @@ inline constexpr std::uint32_t pkey_table_length = 8;
 inline constexpr std::uint16_t no_port = 0xFFFF;
 inline constexpr std::uint32_t multicast_queue_pair = 0xFFFFFF;
 
+/// The state of an InfiniBand port's IPoIB interface.
+enum class Ipoib : std::uint8_t { ipv4, link_local, no_address, down, absent };
+
 struct PortSettings {
   bool ethernet = false;
   bool starts_down = false;
-  bool has_ip_address = true;
+  bool has_ip_address = true;  ///< Of IPv4.
+  Ipoib ipoib = Ipoib::ipv4;
   bool gid_holes = false;
   bool default_pkey = true;
   std::uint8_t subnet = 0;
@@ -39,10 +45,17 @@ struct Port : PortSettings {
   std::uint8_t number;   ///< On its device, from 1.
   std::uint8_t ordinal;  ///< On its node, from 0.
   std::atomic<bool> active;
+  std::atomic<std::uint8_t> lid_changes, gid_changes, pkey_changes;
+  std::atomic<std::uint32_t> registration;  ///< Grows whenever the port loses its memberships.
+  std::atomic<Nanoseconds> ipoib_back_at;
 
-  std::uint16_t lid() const { return ethernet ? 0 : index + 1; }
+  std::uint16_t lid() const;
   std::uint64_t guid() const;
   in_addr ip_address() const;
+  /// These three are the IPoIB interface's.
+  bool has_link_local_address() const { return !ethernet && ipoib <= Ipoib::link_local; }
+  ibv_gid link_local_address() const;
+  std::uint32_t interface_index() const { return 0x1000 + index; }
   /// Nothing for a hole in the table.
   std::optional<GidEntry> gid(std::uint32_t table_index) const;
   std::uint16_t pkey(std::uint32_t table_index) const;
@@ -56,6 +69,7 @@ struct Path {
   ibv_ah_attr attributes;
   GidEntry source_gid;
   std::uint16_t source;
+  std::uint16_t source_lid;   ///< When the path was made.
   std::uint16_t destination;  ///< `no_port` for a group, or if no port has the address.
   bool multicast;
   bool leaves_node;  ///< Whether its packets get past the node's router, if there is one.
@@ -66,9 +80,12 @@ struct Path {
 struct LinkRate {
   std::uint16_t gigabits;
   std::uint8_t speed;  ///< The `active_speed` of a 4X link.
+  ibv_rate static_rate;
 };
-inline constexpr LinkRate link_rates[] = {{10, 1},   {20, 2},   {40, 4},   {56, 16},
-                                          {100, 32}, {200, 64}, {400, 128}};
+inline constexpr LinkRate link_rates[] = {
+    {10, 1, IBV_RATE_10_GBPS},    {20, 2, IBV_RATE_20_GBPS},    {40, 4, IBV_RATE_40_GBPS},
+    {56, 16, IBV_RATE_56_GBPS},   {100, 32, IBV_RATE_100_GBPS}, {200, 64, IBV_RATE_200_GBPS},
+    {400, 128, IBV_RATE_400_GBPS}};
 
 inline bool same_gid(const ibv_gid& a, const ibv_gid& b) {
   return std::memcmp(&a, &b, sizeof a) == 0;

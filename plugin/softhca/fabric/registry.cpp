@@ -134,7 +134,9 @@ Claim* add_claim(const Claim& claim) {
     ++claims.count;
   }
   ++fabric().claims_version;
-  *slot = {ClaimKind::none, claim.process, claim.place, claim.number, claim.group};
+  Claim pending = claim;
+  pending.kind = ClaimKind::none;
+  *slot = pending;
   std::atomic_signal_fence(std::memory_order_seq_cst);
   slot->kind = claim.kind;
   return slot;

@@ -35,6 +35,10 @@ bool has_address(const Port& port, const sockaddr& address) {
     const in_addr wanted = reinterpret_cast<const sockaddr_in&>(address).sin_addr;
     return port.has_ip_address && wanted.s_addr == port.ip_address().s_addr;
   }
+  if (address.sa_family == AF_INET6 && port.has_link_local_address()) {
+    return reinterpret_cast<const sockaddr_in6&>(address).sin6_scope_id == port.interface_index() &&
+           same_gid(address_bytes(address), port.link_local_address());
+  }
   const sa_family_t family_of_gid = port.ethernet ? AF_INET6 : AF_IB;
   return address.sa_family == family_of_gid &&
          same_gid(address_bytes(address), port.gid(0).value_or(GidEntry{}).gid);
@@ -44,8 +48,7 @@ bool has_address(const Port& port, const sockaddr& address) {
 const Port* local_port(const sockaddr* address) {
   const std::optional<std::uint32_t> node = host_node();
   for (const Port& port : fabric().ports) {
-    const bool here = port.node == node || (address != nullptr && has_listed_devices_of(port.node));
-    if (!here || fabric().devices[port.device].removed) continue;
+    if (!is_local(port) || (address == nullptr && port.node != node)) continue;
     if (address != nullptr ? has_address(port, *address) : port.active && port.has_ip_address) {
       return &port;
     }
@@ -55,7 +58,7 @@ const Port* local_port(const sockaddr* address) {
 
 int bind_to_port(Identifier& identifier, const Port& port) {
   if (identifier.ps == RDMA_PS_IPOIB && port.ethernet) {
-    return refuse(ENODEV, "the IPoIB port space binds on InfiniBand links only");
+    return refuse(EINVAL, "the IPoIB port space binds on InfiniBand links only");
   }
   identifier.verbs = shared_context(port.device);
   if (identifier.verbs == nullptr) return errno;
@@ -64,6 +67,7 @@ int bind_to_port(Identifier& identifier, const Port& port) {
   rdma_addr& addresses = identifier.route.addr;
   addresses.addr.ibaddr.sgid = port.gid(port.preferred_gid_index()).value_or(GidEntry{}).gid;
   addresses.addr.ibaddr.pkey = htobe16(port.pkey(port.preferred_pkey_index()));
+  identifier.has_interface = addresses.src_addr.sa_family != AF_IB;
   if (is_wildcard(addresses.src_addr)) {
     addresses.src_sin = {AF_INET, addresses.src_sin.sin_port, port.ip_address()};
   }
@@ -74,6 +78,11 @@ int bind_identifier(Identifier& identifier, const sockaddr& address) {
   if (address_size(address) == 0) return refuse(EAFNOSUPPORT, "the address is of no known family");
   rdma_addr& addresses = identifier.route.addr;
   if (addresses.src_addr.sa_family != AF_UNSPEC) return refuse(EINVAL, "the id is already bound");
+  if (const auto& ipv6 = reinterpret_cast<const sockaddr_in6&>(address);
+      address.sa_family == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&ipv6.sin6_addr) &&
+      ipv6.sin6_scope_id == 0) {
+    return refuse(EINVAL, "a link-local address needs its interface's index");
+  }
   const Port* port = is_wildcard(address) ? nullptr : local_port(&address);
   if (port == nullptr && !is_wildcard(address)) {
     return refuse(EADDRNOTAVAIL, "no port of this node has the address");
@@ -103,6 +112,11 @@ __be16 port_of(const sockaddr_in& address) {
 }
 
 }  // namespace
+
+bool is_local(const Port& port) {
+  return !fabric().devices[port.device].removed &&
+         (has_listed_devices_of(port.node) || port.node == host_node());
+}
 
 ibv_context* shared_context(std::uint32_t device) { return shared_device(device).context; }
 ibv_pd* shared_protection_domain(std::uint32_t device) { return shared_device(device).domain; }

@@ -48,6 +48,11 @@ std::mutex& cm_mutex() {
   return mutex;
 }
 
+std::set<Identifier*>& identifiers() {
+  static auto* all = new std::set<Identifier*>();
+  return *all;
+}
+
 int report_event(Identifier& identifier, const rdma_cm_event& event) {
   if (EventChannel* channel = channel_of(identifier)) {
     channel->events.push(event);
@@ -83,6 +88,8 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** result, void* conte
   identifier->context = context;
   identifier->ps = space;
   identifier->qp_type = space == RDMA_PS_UDP || space == RDMA_PS_IPOIB ? IBV_QPT_UD : IBV_QPT_RC;
+  const std::lock_guard lock(cm_mutex());
+  identifiers().insert(identifier);
   *result = identifier;
   return 0;
 }
@@ -90,6 +97,7 @@ int rdma_create_id(rdma_event_channel* channel, rdma_cm_id** result, void* conte
 int rdma_destroy_id(rdma_cm_id* id) {
   auto* identifier = static_cast<Identifier*>(id);
   std::unique_lock lock(cm_mutex());
+  identifiers().erase(identifier);
   for (Membership& membership : identifier->memberships) leave_group(*identifier, membership);
   if (EventChannel* channel = channel_of(*id)) {
     channel->events.discard([&](const rdma_cm_event& event) { return event.id == id; });
@@ -106,6 +114,9 @@ int rdma_get_cm_event(rdma_event_channel* channel, rdma_cm_event** result) {
   if (!event) return -1;
   auto& identifier = *static_cast<Identifier*>(event->id);
   attach_on_join(identifier, *event);
+  if (event->event == RDMA_CM_EVENT_MULTICAST_ERROR) {
+    event->param.ud = {.private_data = event->param.ud.private_data};
+  }
   ++identifier.unacknowledged_events;
   *result = new rdma_cm_event(*event);
   return 0;

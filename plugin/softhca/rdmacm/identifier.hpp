@@ -3,6 +3,8 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <set>
+
 #include "plugin/softhca/verbs/operations.hpp"
 
 namespace weft::soft {
@@ -13,13 +15,16 @@ struct Membership {
   sockaddr_storage address;
   ibv_gid group;
   Claim* claim;  ///< Null if the join failed.
+  void* context;
   bool send_only;
-  bool attached;
+  bool is_lost;
+  std::optional<std::uint16_t> attached_lid;
 };
 
 struct Identifier : rdma_cm_id {
   const Port* port;
   std::vector<Membership> memberships;
+  bool has_interface;  ///< False if it was bound by GID.
   bool owns_completion_queues;
   std::uint32_t unacknowledged_events;
 
@@ -31,6 +36,10 @@ struct EventChannel : rdma_event_channel {
 };
 
 std::mutex& cm_mutex();
+/// All of the process's.
+std::set<Identifier*>& identifiers();
+/// Whether the port is on a node that the process stands on.
+bool is_local(const Port& port);
 
 /// Queues the event. For an id without a channel, returns what its synchronous call does.
 int report_event(Identifier& identifier, const rdma_cm_event& event);

@@ -1,6 +1,7 @@
 // Joins, which stand in for the subnet administrator's on InfiniBand and for IGMP's on RoCE.
 #include <algorithm>
 
+#include "plugin/softhca/fabric/subnet.hpp"
 #include "plugin/softhca/rdmacm/identifier.hpp"
 
 namespace weft::soft {
@@ -46,12 +47,21 @@ int find_group_gid(const Identifier& identifier, const sockaddr& address, ibv_gi
   return is_multicast_gid(group) ? 0 : refuse(EINVAL, "the address is not that of a group");
 }
 
-ibv_ah_attr group_address(const Port& port, const ibv_gid& group) {
+std::uint8_t group_rate(const Claim* join) {
+  for (const LinkRate& rate : link_rates) {
+    if (join != nullptr && rate.gigabits == join->gigabits) return rate.static_rate;
+  }
+  return IBV_RATE_MAX;
+}
+
+ibv_ah_attr group_address(const Port& port, const Membership& membership) {
   constexpr std::uint8_t default_hop_limit = 64;
+  const ibv_gid& group = membership.group;
   return {.grh = {.dgid = group,
                   .sgid_index = static_cast<std::uint8_t>(port.preferred_gid_index()),
                   .hop_limit = port.ethernet ? default_hop_limit : std::uint8_t{0}},
           .dlid = port.ethernet ? std::uint16_t{0} : multicast_lid(group),
+          .static_rate = group_rate(membership.claim),
           .is_global = 1,
           .port_num = port.number};
 }
@@ -63,15 +73,13 @@ int claim_membership(const Identifier& identifier, Membership& membership) {
     return -refuse(ETIMEDOUT, "a multicast join gets no answer").error;
   }
   const FabricLock lock;
-  for (const Claim& claim : fabric().claims) {
-    const bool joined = claim.kind == ClaimKind::join || claim.kind == ClaimKind::send_join;
-    if (joined && same_gid(claim.group, membership.group) && claim.number != identifier.qkey()) {
-      return -refuse(EINVAL, "the group exists with another qkey").error;
-    }
+  Claim join{membership.send_only ? ClaimKind::send_join : ClaimKind::join,
+             context_of(identifier.verbs).driver->process->index, port.index, identifier.qkey(),
+             membership.group};
+  if (const char* why = admit_to_group(join, identifier.ps == RDMA_PS_IPOIB)) {
+    return -refuse(EINVAL, "a join is refused: %s", why).error;
   }
-  membership.claim = add_claim({membership.send_only ? ClaimKind::send_join : ClaimKind::join,
-                                context_of(identifier.verbs).driver->process->index, port.index,
-                                identifier.qkey(), membership.group});
+  membership.claim = add_claim(join);
   return membership.claim != nullptr ? 0 : -ENOMEM;
 }
 
@@ -82,7 +90,14 @@ int join_group(Identifier& identifier, const sockaddr& address, bool send_only, 
     return refuse(EINVAL, "a join needs a group's address and a UD id that is bound to a device")
         .minus_one();
   }
-  Membership membership{.send_only = send_only};
+  if (!identifier.port->ethernet &&
+      !(identifier.has_interface && has_joined_broadcast_group(*identifier.port))) {
+    return refuse(EADDRNOTAVAIL,
+                  "on InfiniBand a join needs an id that is bound to an IPoIB interface, which "
+                  "must be in its broadcast group")
+        .minus_one();
+  }
+  Membership membership{.context = context, .send_only = send_only};
   std::memcpy(&membership.address, &address, address_size(address));
   if (const int error = find_group_gid(identifier, address, membership.group)) {
     return Failure{error}.minus_one();
@@ -90,7 +105,7 @@ int join_group(Identifier& identifier, const sockaddr& address, bool send_only, 
   rdma_cm_event event{.id = &identifier, .status = claim_membership(identifier, membership)};
   event.event = event.status == 0 ? RDMA_CM_EVENT_MULTICAST_JOIN : RDMA_CM_EVENT_MULTICAST_ERROR;
   event.param.ud = {.private_data = context,
-                    .ah_attr = group_address(*identifier.port, membership.group),
+                    .ah_attr = group_address(*identifier.port, membership),
                     .qp_num = multicast_queue_pair,
                     .qkey = identifier.qkey()};
   identifier.memberships.push_back(membership);
@@ -105,15 +120,32 @@ void attach_on_join(Identifier& identifier, rdma_cm_event& event) {
   for (Membership& membership : identifier.memberships) {
     if (membership.send_only || !same_gid(membership.group, address.grh.dgid)) continue;
     event.status = -ibv_attach_mcast(identifier.qp, &membership.group, address.dlid);
-    membership.attached = event.status == 0;
-    if (!membership.attached) event.event = RDMA_CM_EVENT_MULTICAST_ERROR;
+    if (event.status == 0) membership.attached_lid = address.dlid;
+    if (event.status != 0) event.event = RDMA_CM_EVENT_MULTICAST_ERROR;
+  }
+}
+
+void report_lost_memberships() {
+  const std::lock_guard lock(cm_mutex());
+  for (Identifier* identifier : identifiers()) {
+    for (Membership& membership : identifier->memberships) {
+      if (membership.claim == nullptr || context_of(identifier->verbs).driver->inherited ||
+          is_membership(*membership.claim) || std::exchange(membership.is_lost, true) ||
+          identifier->channel == nullptr) {
+        continue;
+      }
+      rdma_cm_event event{
+          .id = identifier, .event = RDMA_CM_EVENT_MULTICAST_ERROR, .status = -ENETRESET};
+      event.param.ud = {.private_data = membership.context, .ah_attr = {{membership.group}}};
+      report_event(*identifier, event);
+    }
   }
 }
 
 void leave_group(Identifier& identifier, Membership& membership) {
   if (membership.claim == nullptr || context_of(identifier.verbs).driver->inherited) return;
-  if (membership.attached && identifier.qp != nullptr) {
-    ibv_detach_mcast(identifier.qp, &membership.group, multicast_lid(membership.group));
+  if (membership.attached_lid && identifier.qp != nullptr) {
+    ibv_detach_mcast(identifier.qp, &membership.group, *membership.attached_lid);
   }
   const FabricLock lock;
   drop_claim(*membership.claim);

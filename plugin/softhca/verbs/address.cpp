@@ -43,6 +43,7 @@ std::vector<Claim*>::iterator find_attachment(QueuePair& queue_pair, const ibv_g
 }
 
 int check_attachment(const QueuePair& queue_pair, const ibv_gid& group, std::uint16_t lid) {
+  if (family().group_attachments == 0) return refuse(EOPNOTSUPP, "the HCA has no multicast");
   if (queue_pair.qp_type != IBV_QPT_UD) return refuse(EINVAL, "only a UD QP can join a group");
   if (!is_multicast_gid(group)) return refuse(EINVAL, "ibv_attach_mcast: not a multicast GID");
   const Port& port = fabric().ports[context_of(queue_pair.context).device().first_port];
@@ -58,7 +59,10 @@ int resolve_path(const Context& context, const ibv_ah_attr& attributes, Path& pa
   const Port* port = context.port(attributes.port_num);
   if (port == nullptr) return refuse(EINVAL, "the device has no port %u", attributes.port_num);
   if (attributes.sl > 15) return refuse(EINVAL, "a service level has four bits");
-  path = {.attributes = attributes, .source = port->index, .destination = no_port};
+  path = {.attributes = attributes,
+          .source = port->index,
+          .source_lid = port->lid(),
+          .destination = no_port};
   if (const int error = resolve_source_gid(*port, attributes, path)) return error;
   path.multicast =
       port->ethernet ? is_multicast_gid(attributes.grh.dgid) : is_multicast_lid(attributes.dlid);
@@ -136,22 +140,27 @@ int ibv_attach_mcast(ibv_qp* qp, const ibv_gid* group, std::uint16_t lid) {
         return claim.kind == ClaimKind::attachment && claim.place == device &&
                same_gid(claim.group, *group);
       });
-  Claim* claim = attached < max_group_attachments
-                     ? add_claim({ClaimKind::attachment, call.driver.process->index, device,
-                                  qp->qp_num, *group})
+  Claim* claim = attached < family().group_attachments
+                     ? add_claim({.kind = ClaimKind::attachment,
+                                  .process = call.driver.process->index,
+                                  .place = device,
+                                  .number = qp->qp_num,
+                                  .group = *group,
+                                  .lid = lid})
                      : nullptr;
   if (claim == nullptr) return refuse(ENOMEM, "ibv_attach_mcast: the group has too many QPs");
   queue_pair.attachments.push_back(claim);
   return 0;
 }
 
-int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* group, std::uint16_t) {
+int ibv_detach_mcast(ibv_qp* qp, const ibv_gid* group, std::uint16_t lid) {
   const Call call(qp->context, Call::teardown);
   if (call.error != 0) return call.error;
   auto& queue_pair = *static_cast<QueuePair*>(qp);
   const auto found = find_attachment(queue_pair, *group);
-  if (found == queue_pair.attachments.end()) {
-    return refuse(EINVAL, "ibv_detach_mcast: QP %#x is not attached to the group", qp->qp_num);
+  if (found == queue_pair.attachments.end() || (*found)->lid != lid) {
+    return refuse(EINVAL, "ibv_detach_mcast: QP %#x is not attached to that GID and LID",
+                  qp->qp_num);
   }
   const FabricLock lock;
   drop_claim(**found);

@@ -221,7 +221,7 @@ ibv_cq* ibv_create_cq(ibv_context* context, int capacity, void* user_context,
                       ibv_comp_channel* channel, int vector) {
   const Call call(context);
   if (call.error != 0) return Failure{call.error};
-  if (capacity < 1 || capacity > static_cast<int>(max_completions) || vector != 0) {
+  if (capacity < 1 || capacity > static_cast<int>(family().completions) || vector != 0) {
     return refuse(EINVAL, "ibv_create_cq: %d entries on vector %d are not valid", capacity, vector);
   }
   if (channel != nullptr && channel->context != context) {

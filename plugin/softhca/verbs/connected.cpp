@@ -97,6 +97,9 @@ class Attempt {
         peer.peer_number != requester_.qp_num) {
       return "the destination QP is connected to another";
     }
+    if (fabric().ports[own_.port].lid() != requester_.path.source_lid) {
+      return "the local port's LID is no longer the one that the peer expects";
+    }
     if (peer.roce_v2 != own_.roce_v2) return "the two ends use different RoCE versions";
     if (!pkeys_match(own_.pkey, peer.pkey)) return "the pkeys do not match";
     if (own_.kind != QueueKind::uc && peer.expected_psn != requester_.next_psn) {

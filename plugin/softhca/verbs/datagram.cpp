@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "plugin/softhca/fabric/subnet.hpp"
 #include "plugin/softhca/verbs/operations.hpp"
 
 namespace weft::soft {
@@ -98,6 +99,9 @@ void arrive(Driver& driver, const Datagram& datagram, const Path& path, const Re
             const Segments& payload) {
   const Port& port = fabric().ports[recipient.port];
   if (const char* why = obstacle(path, port)) return discard_datagram(driver, datagram, why);
+  if (payload.length() > port.mtu) {
+    return discard_datagram(driver, datagram, "it is longer than the remote port's MTU");
+  }
   QueueRecord* record = find_queue(port.device, recipient.queue_pair);
   if (record == nullptr) return discard_datagram(driver, datagram, "the port has no such QP");
   Process& owner = fabric().processes[record->owner];
@@ -153,13 +157,12 @@ bool is_chosen(DropList& list) {
   return std::find(list.ordinals.cbegin(), end, ++list.seen) != end;
 }
 
-/// A QP gets a group's packets if it is attached and its port has joined.
+/// A QP gets a group's packets if its port has joined, and it is attached with the group's LID.
 Group survey_group(const ibv_gid& gid) {
   Group group;
   std::vector<std::uint16_t> receiving_ports;
   for (const Claim& claim : fabric().claims) {
-    if (claim.kind != ClaimKind::join && claim.kind != ClaimKind::send_join) continue;
-    if (!same_gid(claim.group, gid)) continue;
+    if (!is_membership(claim) || !same_gid(claim.group, gid)) continue;
     group.qkey = claim.number;
     group.member_ports.push_back(claim.place);
     if (claim.kind == ClaimKind::join) receiving_ports.push_back(claim.place);
@@ -171,6 +174,7 @@ Group survey_group(const ibv_gid& gid) {
     for (std::uint16_t port = device.first_port; port < device.first_port + device.port_count;
          ++port) {
       if (std::count(receiving_ports.begin(), receiving_ports.end(), port) == 0) continue;
+      if (!fabric().ports[port].ethernet && claim.lid != multicast_lid(gid)) continue;
       group.recipients.push_back({port, static_cast<std::uint32_t>(claim.number)});
     }
   }

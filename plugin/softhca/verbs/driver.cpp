@@ -35,7 +35,9 @@ void* run_engine(void* argument) {
     }
     driver.run_due_work();
     const Nanoseconds deadline = driver.engine_wakes_at = driver.next_due;
+    const bool has_port_news = std::exchange(driver.has_port_news, false);
     lock.unlock();
+    if (has_port_news) report_lost_memberships();
     wait_while(driver.process->doorbell, rung, deadline);
   }
 }

@@ -15,6 +15,7 @@ struct Driver {
   std::uint64_t cookie = 0;
   bool inherited = false;  ///< Set in a forked child, which gets a driver of its own.
   std::vector<Context*> contexts;
+  bool has_port_news = false;  ///< Which librdmacm's ids have yet to hear.
 
   std::vector<std::uint32_t> free_keys;
   std::uint32_t used_region_slots = 0;

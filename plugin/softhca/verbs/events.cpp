@@ -12,6 +12,10 @@ Subject subject_of(ibv_event_type type) {
       return Subject::device;
     case IBV_EVENT_PORT_ACTIVE:
     case IBV_EVENT_PORT_ERR:
+    case IBV_EVENT_LID_CHANGE:
+    case IBV_EVENT_GID_CHANGE:
+    case IBV_EVENT_PKEY_CHANGE:
+    case IBV_EVENT_CLIENT_REREGISTER:
       return Subject::port;
     case IBV_EVENT_CQ_ERR:
       return Subject::completion_queue;
@@ -86,6 +90,7 @@ void route_async_events(Driver& driver) {
   Process& process = *driver.process;
   for (; process.events_taken != process.events_raised; ++process.events_taken) {
     const AsyncEvent event = process.events[process.events_taken % Process::event_capacity];
+    driver.has_port_news |= subject_of(event.type) == Subject::port;
     for (Context* context : driver.contexts) {
       if (context->device_index == event.device) route_event(*context, event);
     }

@@ -14,10 +14,8 @@
 namespace weft::soft {
 
 inline constexpr std::uint32_t max_queue_depth = 1U << 15;
-inline constexpr std::uint32_t max_completions = (1U << 22) - 1;
 inline constexpr std::uint32_t max_message_size = 1U << 30;
 inline constexpr std::uint32_t max_outstanding_reads = 16;
-inline constexpr std::uint32_t max_group_attachments = 240;
 inline constexpr std::uint32_t grh_size = sizeof(ibv_grh);
 
 struct Driver;

@@ -67,6 +67,9 @@ void route_async_events(Driver& driver);
 void settle_events(Call& call, const void* object, const std::uint32_t& unacknowledged);
 void await_acknowledgement(std::unique_lock<std::mutex>& lock, const std::uint32_t& events);
 
+/// Gives each id an error event for each join that its port has lost. Hold no lock.
+void report_lost_memberships();
+
 /// Without `ibv_fork_init`, an old kernel leaves the pinned pages to the child.
 void lose_registrations_to_child(Driver& driver);
 

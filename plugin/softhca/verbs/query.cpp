@@ -29,18 +29,24 @@ ibv_device_attr device_attributes(const Context& context) {
   result.page_size_cap = ~std::uint64_t{0xFFF};
   result.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT |
                             IBV_DEVICE_SYS_IMAGE_GUID | IBV_DEVICE_CURR_QP_STATE_MOD;
-  if (fabric().configuration.xrc) result.device_cap_flags |= IBV_DEVICE_XRC;
-  result.max_qp = result.max_cq = result.max_srq = queue_slots - 256;
-  result.max_qp_wr = result.max_srq_wr = max_queue_depth;
-  result.max_sge = result.max_sge_rd = result.max_srq_sge = max_scatter_entries;
-  result.max_cqe = max_completions;
+  if (family().xrc) result.device_cap_flags |= IBV_DEVICE_XRC;
+  result.vendor_id = family().vendor_id;
+  result.max_qp = result.max_cq = queue_slots - 256;
+  result.max_qp_wr = max_queue_depth;
+  result.max_sge = result.max_sge_rd = static_cast<int>(family().scatter_entries);
+  if (family().srq) {
+    result.max_srq = result.max_qp;
+    result.max_srq_wr = result.max_qp_wr;
+    result.max_srq_sge = result.max_sge;
+  }
+  result.max_cqe = static_cast<int>(family().completions);
   result.max_mr = max_regions - 1;
   result.max_pd = result.max_ah = 1 << 24;
   result.max_qp_rd_atom = result.max_qp_init_rd_atom = max_outstanding_reads;
   result.max_res_rd_atom = result.max_qp * result.max_qp_rd_atom;
-  result.atomic_cap = IBV_ATOMIC_HCA;
-  result.max_mcast_grp = 1024;
-  result.max_mcast_qp_attach = max_group_attachments;
+  result.atomic_cap = family().atomics ? IBV_ATOMIC_HCA : IBV_ATOMIC_NONE;
+  result.max_mcast_grp = family().group_attachments != 0 ? 1024 : 0;
+  result.max_mcast_qp_attach = static_cast<int>(family().group_attachments);
   result.max_total_mcast_qp_attach = result.max_mcast_grp * result.max_mcast_qp_attach;
   result.max_pkeys = pkey_table_length;
   result.local_ca_ack_delay = 15;

@@ -1,5 +1,6 @@
 // Creating, opening and destroying queue pairs.
 #include <algorithm>
+#include <bit>
 
 #include "plugin/softhca/verbs/operations.hpp"
 
@@ -13,11 +14,11 @@ QueueKind kind_of(ibv_qp_type type) {
     case IBV_QPT_RC:
       return QueueKind::rc;
     case IBV_QPT_UC:
-      return QueueKind::uc;
+      return family().uc ? QueueKind::uc : QueueKind::unused;
     case IBV_QPT_XRC_SEND:
-      return fabric().configuration.xrc ? QueueKind::xrc_send : QueueKind::unused;
+      return family().xrc ? QueueKind::xrc_send : QueueKind::unused;
     case IBV_QPT_XRC_RECV:
-      return fabric().configuration.xrc ? QueueKind::xrc_recv : QueueKind::unused;
+      return family().xrc ? QueueKind::xrc_recv : QueueKind::unused;
     default:
       return QueueKind::unused;
   }
@@ -29,16 +30,16 @@ bool belongs_to(const Object* object, const ibv_context* context) {
 }
 
 int check_capacities(const ibv_qp_cap& wanted, bool has_receive_queue) {
-  const std::uint32_t inline_limit = fabric().configuration.inline_limit;
+  const std::uint32_t inline_limit = family().inline_limit;
   if (wanted.max_inline_data > inline_limit) {
     return refuse(EINVAL, "ibv_create_qp: %u inline bytes exceed the limit of %u",
                   wanted.max_inline_data, inline_limit);
   }
-  if (wanted.max_send_wr > max_queue_depth || wanted.max_send_sge > max_scatter_entries ||
+  if (wanted.max_send_wr > max_queue_depth || wanted.max_send_sge > family().scatter_entries ||
       (has_receive_queue &&
-       (wanted.max_recv_wr > max_queue_depth || wanted.max_recv_sge > max_scatter_entries))) {
+       (wanted.max_recv_wr > max_queue_depth || wanted.max_recv_sge > family().scatter_entries))) {
     return refuse(EINVAL, "ibv_create_qp: a queue holds at most %u requests of %u scatter entries",
-                  max_queue_depth, max_scatter_entries);
+                  max_queue_depth, family().scatter_entries);
   }
   return 0;
 }
@@ -70,7 +71,18 @@ int check_creation(const ibv_context* context, const ibv_qp_init_attr_ex& wanted
   return check_capacities(wanted.cap, receives && shared == nullptr);
 }
 
-/// Grants exactly what was asked for, since a program may count on no more.
+/// As mlx5 does. Inline data follows the segments that the type needs, and a length.
+void round_up(ibv_qp_cap& granted, QueueKind kind) {
+  constexpr std::uint32_t block = 64;
+  const std::uint32_t overhead = kind == QueueKind::ud ? 68 : kind == QueueKind::xrc_send ? 52 : 36;
+  granted.max_inline_data =
+      (overhead + granted.max_inline_data + block - 1) / block * block - overhead;
+  for (std::uint32_t* depth : {&granted.max_send_wr, &granted.max_recv_wr}) {
+    if (*depth != 0) *depth = std::bit_ceil(*depth);
+  }
+}
+
+/// Unless the family rounds up, grants exactly what was asked for: a program may count on no more.
 void adopt_attributes(QueuePair& queue_pair, const ibv_qp_init_attr_ex& wanted, QueueKind kind) {
   if (kind == QueueKind::xrc_recv) {
     queue_pair.domain = static_cast<XrcDomain*>(wanted.xrcd);
@@ -84,6 +96,7 @@ void adopt_attributes(QueuePair& queue_pair, const ibv_qp_init_attr_ex& wanted, 
     queue_pair.srq = wanted.srq;
   }
   ibv_qp_cap& granted = queue_pair.attributes.cap = wanted.cap;
+  if (family().rounds_up) round_up(granted, kind);
   granted.max_send_sge = std::max(granted.max_send_sge, 1U);
   granted.max_recv_sge = std::max(granted.max_recv_sge, 1U);
   if (queue_pair.recv_cq == nullptr || queue_pair.srq != nullptr) {
@@ -163,10 +176,13 @@ void withdraw_queue_pair(QueuePair& queue_pair) {
 }
 
 ibv_qp* create_queue_pair(ibv_context* context, ibv_qp_init_attr_ex* wanted) {
+  const int earlier_errno = errno;
   const Call call(context);
   if (call.error != 0) return Failure{call.error};
   const QueueKind kind = kind_of(wanted->qp_type);
-  if (const int error = check_creation(context, *wanted, kind)) return Failure{error};
+  if (const int error = check_creation(context, *wanted, kind)) {
+    return Failure{family().sets_errno ? error : earlier_errno};
+  }
   auto queue_pair = blank_queue_pair(context, wanted->qp_type, wanted->qp_context);
   adopt_attributes(*queue_pair, *wanted, kind);
   const ibv_qp_cap& granted = queue_pair->attributes.cap;

@@ -55,12 +55,13 @@ int add_receives(Driver& driver, ReceiveQueue& queue, ibv_recv_wr* request,
 }
 
 int check_shared_queue(const ibv_context* context, const ibv_srq_init_attr_ex& wanted, bool xrc) {
+  if (!family().srq) return refuse(EOPNOTSUPP, "the HCA has no SRQs");
   if ((wanted.comp_mask & IBV_SRQ_INIT_ATTR_PD) == 0 || wanted.pd == nullptr ||
       wanted.pd->context != context) {
     return refuse(EINVAL, "an SRQ needs a protection domain of its context");
   }
   if (wanted.attr.max_wr == 0 || wanted.attr.max_wr > max_queue_depth ||
-      wanted.attr.max_sge > max_scatter_entries) {
+      wanted.attr.max_sge > family().scatter_entries) {
     return refuse(EINVAL, "an SRQ of %u requests with %u scatter entries is out of range",
                   wanted.attr.max_wr, wanted.attr.max_sge);
   }

@@ -40,6 +40,7 @@ int check_request(const QueuePair& queue_pair, const ibv_send_wr& request) {
   if (static_cast<std::uint32_t>(request.num_sge) > capacities.max_send_sge) {
     return refuse_post(EINVAL, "more scatter entries than it was made for");
   }
+  if (is_atomic(request) && !family().atomics) return refuse_post(EINVAL, "the HCA has no atomics");
   if (is_inline(request) && (fetches(request) || length_of(request) > capacities.max_inline_data)) {
     return refuse_post(EINVAL, "inline data on a read or an atomic, or more than it was made for");
   }

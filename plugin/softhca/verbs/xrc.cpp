@@ -32,7 +32,7 @@ int identify_domain(std::uint32_t device, const ibv_xrcd_init_attr& wanted, std:
 ibv_xrcd* open_xrc_domain(ibv_context* context, ibv_xrcd_init_attr* wanted) {
   const Call call(context);
   if (call.error != 0) return Failure{call.error};
-  if (!fabric().configuration.xrc) return refuse(EOPNOTSUPP, "the device has no XRC");
+  if (!family().xrc) return refuse(EOPNOTSUPP, "the device has no XRC");
   if (wanted->comp_mask != (IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS)) {
     return refuse(EINVAL, "ibv_open_xrcd: it needs a descriptor and flags");
   }
