@@ -6,6 +6,7 @@ weft_core_layer(bcast
   datagram.cpp
   engine.cpp
   group.cpp
+  joined_group.cpp
   joining.cpp
   links.cpp
   member.cpp

@@ -10,7 +10,7 @@
 #include "core/base/identity.hpp"
 #include "core/base/log.hpp"
 #include "core/bcast/datagram_header.hpp"
-#include "core/cm/multicast.hpp"
+#include "core/bcast/joined_group.hpp"
 #include "core/lane/address.hpp"
 #include "core/topo/choice.hpp"
 #include "core/verbs/datagram_port.hpp"
@@ -20,8 +20,6 @@ namespace {
 
 using bcast::DatagramHeader;
 
-/// The one that librdmacm gives its multicast groups, so that a join seldom changes it.
-constexpr verbs::QKey first_qkey{RDMA_UDP_QKEY};
 constexpr Duration join_limit = std::chrono::seconds(10);
 constexpr Duration flush_limit = std::chrono::seconds(1);
 
@@ -86,7 +84,11 @@ class DatagramEndpoint::Impl {
     if (found == groups_.end()) return Status::invalid_argument;
     const auto body = gather(datagram.segments, own_.mtu());
     if (!body) return Status::too_large;
-    return post({found->second.path.get(), verbs::multicast_qp_number, qkey_},
+    if (found->second->has_moved()) [[unlikely]] {
+      if (!queue_->is_idle()) return Status::again;
+      found->second->follow();
+    }
+    return post({found->second->path(), verbs::multicast_qp_number, qkey_},
                 {.multicast = 1, .cookie = verbs::raw(group)}, datagram, *body);
   }
 
@@ -100,12 +102,10 @@ class DatagramEndpoint::Impl {
     auto membership =
         cm::Membership::join(port, verbs::raw(group) ^ first_group_address, join_limit);
     if (!membership) return fail(membership);
-    const cm::Group joined = membership->group();
-    auto path = verbs::AddressHandle::create(*port.device, joined.path);
-    if (!path) return fail(path);
-    if (auto adopted = adopt(joined.qkey); !adopted) return fail(adopted);
-    if (auto attached = queue_->attach(joined.gid, joined.lid); !attached) return fail(attached);
-    groups_.emplace(group, Joined{std::move(*membership), std::move(*path)});
+    if (auto adopted = adopt((*membership)->group().qkey); !adopted) return fail(adopted);
+    auto joined = bcast::JoinedGroup::attach(*queue_, std::move(*membership));
+    if (!joined) return fail(joined);
+    groups_.emplace(group, std::move(*joined));
     return group;
   }
 
@@ -113,11 +113,6 @@ class DatagramEndpoint::Impl {
     const auto node = groups_.extract(group);
     if (!node) return fail(Status::not_found, "the endpoint is not in that multicast group");
     flush();  // Its address handle must outlive its sends.
-    const cm::Group& left = node.mapped().membership.group();
-    const bool still_needed = std::ranges::any_of(groups_, [&](const auto& other) {
-      return other.second.membership.group().gid == left.gid;
-    });
-    if (!still_needed) queue_->detach(left.gid, left.lid);
     return {};
   }
 
@@ -139,11 +134,6 @@ class DatagramEndpoint::Impl {
   }
 
  private:
-  struct Joined {
-    cm::Membership membership;
-    verbs::AddressHandle path;
-  };
-
   /// The payload in one piece, if it fits a datagram of `mtu` bytes.
   std::optional<ByteView> gather(std::span<const iovec> segments, std::size_t mtu) {
     std::size_t size = 0;
@@ -217,11 +207,11 @@ class DatagramEndpoint::Impl {
   std::unique_ptr<verbs::DatagramPort> queue_;
   lane::EndpointAddress own_;
   Address address_;
-  verbs::QKey qkey_ = first_qkey;
+  verbs::QKey qkey_ = cm::usual_group_qkey(queue_->port());
   std::vector<std::byte> staging_;
   std::span<const verbs::Datagram> batch_;
   std::map<std::pair<verbs::Gid, std::uint16_t>, verbs::AddressHandle> paths_;
-  std::map<MulticastGroup, Joined> groups_;
+  std::map<MulticastGroup, std::unique_ptr<bcast::JoinedGroup>> groups_;
   Statistics statistics_;
 };
 
@@ -230,7 +220,8 @@ Result<DatagramEndpoint> DatagramEndpoint::open(const DatagramOptions& options) 
   const Settings& settings = options.settings != nullptr ? *options.settings : *process_settings();
   const auto port = topo::choose_port(settings);
   if (!port) return fail(port);
-  auto queue = verbs::DatagramPort::open(*port, {.qkey = first_qkey,
+  // With this qkey a join seldom changes it, so members and others still reach each other.
+  auto queue = verbs::DatagramPort::open(*port, {.qkey = cm::usual_group_qkey(*port),
                                                  .send_depth = options.send_depth,
                                                  .receive_depth = options.receive_depth});
   if (!queue) return fail(queue);

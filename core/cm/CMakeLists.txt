@@ -12,6 +12,8 @@ weft_core_layer(cm
   in_band_calls.cpp
   in_band_engine.cpp
   in_band_transport.cpp
+  ipoib.cpp
+  join.cpp
   mad.cpp
   multicast.cpp
   rdmacm.cpp

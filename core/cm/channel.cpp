@@ -70,12 +70,18 @@ Result<RdmacmEngine*> ChannelState::open_rdmacm() {
     rdmacm_.emplace(RdmacmEngine{std::move(*channel), *this, options_.timeout});
     rdmacm_watch_ = service::Watch(rdmacm_->channel->fd, [this] {
       const std::lock_guard lock(mutex_);
-      rdmacm_->progress();
+      progress_rdmacm();
       settle();
     });
   }
   if (!rdmacm_watch_.started()) return fail(rdmacm_watch_.started());
   return &*rdmacm_;
+}
+
+void ChannelState::progress_rdmacm() {
+  if (!rdmacm_ || closing_) return;
+  rdmacm_->progress();
+  if (!rdmacm_->rejoining.empty()) rdmacm_watch_.wake_at(rdmacm_->deadline());
 }
 
 ChannelState::~ChannelState() {
@@ -158,7 +164,11 @@ Result<Id> ChannelState::create_id(const IdOptions& options) {
   if (in_band_ && traits->space != PortSpace::ipoib) {
     transport = std::make_unique<InBandTransport>(*in_band_, *traits);
   } else if (const auto kernel = open_rdmacm()) {
-    transport = std::make_unique<RdmacmTransport>(**kernel, *traits);
+    auto joiner = std::make_unique<RdmacmTransport>(**kernel, *traits);
+    if (datagrams_ != nullptr && datagrams_->port().link_layer == verbs::LinkLayer::infiniband) {
+      joiner->prefer(datagrams_->port());
+    }
+    transport = std::move(joiner);
   } else {
     return fail(kernel);
   }
@@ -213,7 +223,7 @@ std::optional<Event> ChannelState::poll() {
       if (datagrams_ != nullptr) datagrams_->progress(false);
       in_band_->deliver_events();
     }
-    if (events_.empty() && rdmacm_) rdmacm_->progress();
+    if (events_.empty()) progress_rdmacm();
     return take_event();
   });
 }

@@ -54,6 +54,7 @@ class ChannelState final : public EventSink, public std::enable_shared_from_this
   IdState& add(const IdTraits& traits, std::unique_ptr<Transport> transport, IdState::Phase phase);
   std::optional<Event> take_event();
   void serve_in_band();
+  void progress_rdmacm();
   void on_device_event(const verbs::AsyncEvent& event);
   void settle();
   void schedule_service();

@@ -54,6 +54,8 @@ bool IdState::on_multicast(Event& event) {
   const auto found = groups_.find(event.group);
   if (found == groups_.end()) return false;
   if (event.kind == EventKind::multicast_joined) {
+    // After a rejoin. Devices steer by the GID alone, so a later detach would undo the new attach.
+    if (found->second.lid != event.path.dlid) detach(found->second);
     found->second.joined = true;
     found->second.gid = event.path.grh.dgid;
     found->second.lid = event.path.dlid;

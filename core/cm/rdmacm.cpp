@@ -41,6 +41,13 @@ SocketAddress SocketAddress::ip(const verbs::Gid& gid, std::uint16_t port) {
   return SocketAddress(sockaddr_in6{AF_INET6, htobe16(port), 0, std::bit_cast<in6_addr>(gid)});
 }
 
+SocketAddress SocketAddress::copy_of(const sockaddr& address) {
+  if (address.sa_family == AF_INET) {
+    return SocketAddress(reinterpret_cast<const sockaddr_in&>(address));
+  }
+  return SocketAddress(reinterpret_cast<const sockaddr_in6&>(address));
+}
+
 SocketAddress SocketAddress::infiniband(const verbs::Gid& gid, std::uint16_t pkey) {
   return SocketAddress(sockaddr_ib{.sib_family = AF_IB,
                                    .sib_pkey = htobe16(pkey),
@@ -57,63 +64,6 @@ Address address_of(const sockaddr* address) {
   if (address->sa_family != AF_INET6) return {};
   const auto* ipv6 = reinterpret_cast<const sockaddr_in6*>(address);
   return {std::bit_cast<verbs::Gid>(ipv6->sin6_addr), be16toh(ipv6->sin6_port)};
-}
-
-Result<> bind_to_port(rdma_cm_id* id, const verbs::Port& port) {
-  const bool is_ethernet = port.link_layer == verbs::LinkLayer::ethernet;
-  auto local =
-      is_ethernet ? SocketAddress::ip(port.gid) : SocketAddress::infiniband(port.gid, port.pkey);
-  if (rdma_bind_addr(id, local.get()) == 0) return {};
-  const int error = errno;
-  return fail(Status::unreachable, "cannot bind to {} (GID {}) for multicast: {}{}", port.name(),
-              to_string(port.gid), describe_errno(error),
-              is_ethernet ? "; its network interface needs an IPv4 address" : "");
-}
-
-SocketAddress group_on_port(const verbs::Gid& group, const verbs::Port& port) {
-  if (port.link_layer == verbs::LinkLayer::ethernet) return SocketAddress::ip(group);
-  verbs::Gid mgid = group;
-  const bool is_ipv4 = verbs::ipv4_address(group).has_value();
-  if (is_ipv4) {
-    mgid.bytes[10] = mgid.bytes[11] = 0;
-    mgid.bytes[12] &= 0x0F;
-  }
-  if (is_ipv4 || verbs::subnet_prefix(group) >> 32 != own_mgid_prefix) {
-    // RFC 4391's mapping, with the signature's lower byte 0x01 in place of IPoIB's 0x1b.
-    const std::uint64_t prefix = is_ipv4 ? 0xFF124001'0000 : 0xFF126001'0000;
-    const std::uint64_t start = htobe64((prefix | port.pkey | 0x8000) << 16);
-    std::memcpy(mgid.bytes.data(), &start, 6);
-  }
-  return SocketAddress::infiniband(mgid, port.pkey);
-}
-
-Result<std::unique_ptr<Join>> Join::start(rdma_cm_id* id, const Address& name,
-                                          const SocketAddress& group, bool send_only) {
-  std::unique_ptr<Join> join(new Join(name, group));
-  rdma_cm_join_mc_attr_ex attributes = {
-      .comp_mask = RDMA_CM_JOIN_MC_ATTR_ADDRESS | RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS,
-      .join_flags =
-          send_only ? RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER : RDMA_MC_JOIN_FLAG_FULLMEMBER,
-      .addr = join->group_.get()};
-  if (rdma_join_multicast_ex(id, &attributes, join.get()) != 0) {
-    return join_failure(id, "join", name, errno);
-  }
-  join->id_ = id;
-  return join;
-}
-
-Join::~Join() {
-  if (id_ != nullptr) rdma_leave_multicast(id_, group_.get());
-}
-
-Failure join_failure(const rdma_cm_id* id, std::string_view step, const Address& group,
-                     int error_number) {
-  return fail(
-      Status::unreachable,
-      "cannot {} multicast group {} on {}:{}: {}; RoCE needs IPv4 for both the group and the "
-      "port, InfiniBand a subnet manager with the partition's IPoIB broadcast group",
-      step, to_string(group), ibv_get_device_name(id->verbs->device), id->port_num,
-      describe_errno(error_number));
 }
 
 bool wait_readable(int descriptor, Time deadline) {

@@ -25,7 +25,9 @@ class SocketAddress {
  public:
   /// IPv4 for a GID of the form ::ffff:a.b.c.d, otherwise IPv6.
   static SocketAddress ip(const verbs::Gid& gid, std::uint16_t port = 0);
-  /// AF_IB, with a port of the UDP space that the kernel chooses.
+  /// Of an AF_INET or AF_INET6 address, with its scope.
+  static SocketAddress copy_of(const sockaddr& address);
+  /// AF_IB, for naming an MGID.
   static SocketAddress infiniband(const verbs::Gid& gid, std::uint16_t pkey);
 
   sockaddr* get() { return reinterpret_cast<sockaddr*>(&storage_); }
@@ -41,40 +43,6 @@ class SocketAddress {
 
 /// The host and port of an AF_INET or AF_INET6 address.
 Address address_of(const sockaddr* address);
-
-/// Binds an id of the UDP space to `port`; on InfiniBand that needs no IP address.
-Result<> bind_to_port(rdma_cm_id* id, const verbs::Port& port);
-
-/// Starts the MGIDs of Weft's own groups: transient, link-local, and the signature "WE".
-inline constexpr std::uint64_t own_mgid_prefix = 0xFF125745;
-
-/// How an id bound by bind_to_port names `group`. On InfiniBand an IP group becomes the MGID that
-/// the kernel gives it in the UDP space; an MGID of Weft's own stays as it is.
-SocketAddress group_on_port(const verbs::Gid& group, const verbs::Port& port);
-
-/// One join of an id, left on destruction. The join's events carry a pointer to it.
-class Join {
- public:
-  /// `name` is the group as the caller knows it.
-  static Result<std::unique_ptr<Join>> start(rdma_cm_id* id, const Address& name,
-                                             const SocketAddress& group, bool send_only);
-  Join(const Join&) = delete;
-  Join& operator=(const Join&) = delete;
-  ~Join();
-
-  const Address& name() const { return name_; }
-
- private:
-  Join(const Address& name, const SocketAddress& group) : name_(name), group_(group) {}
-
-  rdma_cm_id* id_ = nullptr;
-  Address name_;
-  SocketAddress group_;
-};
-
-/// "cannot `step` group on device: cause", with the remedy.
-Failure join_failure(const rdma_cm_id* id, std::string_view step, const Address& group,
-                     int error_number);
 
 /// Sleeps until `descriptor` is readable or a signal comes. False once `deadline` has passed.
 bool wait_readable(int descriptor, Time deadline);

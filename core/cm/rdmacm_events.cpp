@@ -7,7 +7,7 @@
 
 namespace weft::cm {
 
-void RdmacmEngine::progress() const {
+void RdmacmEngine::progress() {
   while (RdmacmEvent original = next_rdmacm_event(channel.get())) {
     // Destroying an id waits until its events are acknowledged, so handlers get a copy.
     rdma_cm_event event = *original;
@@ -23,6 +23,16 @@ void RdmacmEngine::progress() const {
     static_cast<RdmacmTransport*>((is_request ? event.listen_id : event.id)->context)
         ->handle(event);
   }
+  std::erase_if(rejoining, [](Join* join) {
+    join->retry(Clock::now());
+    return join->deadline() == never;
+  });
+}
+
+Time RdmacmEngine::deadline() const {
+  Time earliest = never;
+  for (const Join* join : rejoining) earliest = std::min(earliest, join->deadline());
+  return earliest;
 }
 
 void RdmacmTransport::handle(const rdma_cm_event& event) {
@@ -120,12 +130,19 @@ void RdmacmTransport::on_unreachable(const rdma_cm_event& event) {
 }
 
 void RdmacmTransport::on_multicast(const rdma_cm_event& event) {
-  const bool joined = event.event == RDMA_CM_EVENT_MULTICAST_JOIN;
+  Join& join = *static_cast<Join*>(const_cast<void*>(event.param.ud.private_data));
+  const Result<bool> is_member = join.on_event(event, Clock::now());
+  if (is_member && !*is_member) {
+    engine_.rejoining.insert(&join);
+    return;
+  }
   Event outcome =
-      describe(joined ? EventKind::multicast_joined : EventKind::multicast_error, event);
-  outcome.group = static_cast<const Join*>(event.param.ud.private_data)->name();
-  if (!joined) {
-    outcome.error = join_failure(id_.get(), "be in", outcome.group, std::abs(event.status)).value();
+      describe(is_member ? EventKind::multicast_joined : EventKind::multicast_error, event);
+  outcome.group = join.name();
+  if (!is_member) {
+    outcome.error = is_member.error();
+  } else if (const auto port = port_ ? *port_ : verbs::Port::open(device_->name(), port_number())) {
+    apply_port_policy(outcome.path, *port);
   }
   engine_.sink.post(key, std::move(outcome));
 }

@@ -8,6 +8,10 @@
 
 namespace weft::cm {
 
+RdmacmTransport::~RdmacmTransport() {
+  for (const auto& entry : joins_) engine_.rejoining.erase(entry.second.get());
+}
+
 Result<> RdmacmTransport::check(int result, std::string_view action) const {
   if (result == 0) return {};
   const int error = errno;
@@ -68,7 +72,9 @@ Result<> RdmacmTransport::bind(const Address& local) {
   if (error == 0) return open_device();
   Failure failure = fail_errno(error, fmt::format("cannot bind to {} in the {} space",
                                                   to_string(local), to_string(traits_.space)));
-  if (error == ENODEV || error == EADDRNOTAVAIL) {
+  // The kernel answers EINVAL for an Ethernet address in the IPoIB space.
+  if (error == ENODEV || error == EADDRNOTAVAIL ||
+      (error == EINVAL && traits_.space == PortSpace::ipoib)) {
     failure.value().status = Status::not_found;
     failure.value().message += traits_.space == PortSpace::ipoib
                                    ? "; that space needs the address of an IPoIB interface"
@@ -80,7 +86,14 @@ Result<> RdmacmTransport::bind(const Address& local) {
 Result<> RdmacmTransport::bind_to(const verbs::Port& port) {
   port_ = port;
   if (auto made = create_id(); !made) return made;
-  return bind_to_port(id_.get(), port);
+  return bind_for_joins(id_.get(), port);
+}
+
+void RdmacmTransport::resolve_to(const verbs::Port& port) {
+  auto bound = bind_to(port);
+  if (bound) bound = open_device();
+  if (bound) return post_resolved();
+  engine_.sink.post(key, {.kind = EventKind::address_error, .error = bound.error()});
 }
 
 Result<> RdmacmTransport::listen(std::uint32_t backlog) {
@@ -94,6 +107,11 @@ Result<> RdmacmTransport::resolve(const Address& remote) {
   if (remote.is_in_band()) {
     return fail(Status::invalid_argument, "{} is an in-band address; librdmacm needs an IP address",
                 to_string(remote));
+  }
+  if (!id_ && preferred_port_ && remote.is_multicast()) {
+    remote_ = remote;
+    resolve_to(*preferred_port_);
+    return {};
   }
   if (!id_) {
     const Address any{verbs::ipv4_address(remote.host) ? verbs::gid_of_ipv4(0) : verbs::Gid{}};
@@ -162,7 +180,9 @@ Result<> RdmacmTransport::join(const Address& group, JoinMode mode) {
   return {};
 }
 
-void RdmacmTransport::leave(const Address& group) { joins_.erase(group); }
+void RdmacmTransport::leave(const Address& group) {
+  if (const auto left = joins_.extract(group)) engine_.rejoining.erase(left.mapped().get());
+}
 
 Result<verbs::Transition> RdmacmTransport::transition(ibv_qp_state state) const {
   if (traits_.type == QpType::ud && state != IBV_QPS_INIT) {

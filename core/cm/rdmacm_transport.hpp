@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "core/cm/rdmacm.hpp"
+#include "core/cm/join.hpp"
 #include "core/cm/transport.hpp"
 
 namespace weft::cm {
@@ -15,10 +15,14 @@ struct RdmacmEngine {
   std::chrono::milliseconds timeout;
   /// Held to the channel's end, since the application may have registered memory on them.
   std::set<std::shared_ptr<verbs::Device>> devices = {};
+  /// The joins that were lost, and wait to be tried again.
+  std::set<Join*> rejoining = {};
 
   int timeout_milliseconds() const { return static_cast<int>(timeout.count()); }
   /// Passes the kernel's waiting events to their ids.
-  void progress() const;
+  void progress();
+  /// When `progress` is due although no event waits.
+  Time deadline() const;
 };
 
 /// An id of the kernel's CM. Its QP lives on Weft's own context of the same device.
@@ -26,9 +30,12 @@ class RdmacmTransport final : public Transport {
  public:
   RdmacmTransport(RdmacmEngine& engine, const IdTraits& traits)
       : engine_(engine), traits_(traits) {}
+  ~RdmacmTransport() override;
 
   /// For an id that only joins groups on behalf of an in-band one.
   Result<> bind_to(const verbs::Port& port);
+  /// Unless it is bound first, the id will resolve groups to `port`, whatever the IP routes say.
+  void prefer(const verbs::Port& port) { preferred_port_ = port; }
   void handle(const rdma_cm_event& event);
 
   Result<> bind(const Address& local) override;
@@ -54,6 +61,7 @@ class RdmacmTransport final : public Transport {
   bool has_usual_type() const;
   int create_typed_id(SocketAddress local);
   Result<> open_device();
+  void resolve_to(const verbs::Port& port);
   rdma_conn_param connection_parameters(const ConnectOptions& options) const;
   Result<> check(int result, std::string_view action) const;
 
@@ -73,6 +81,7 @@ class RdmacmTransport final : public Transport {
   IdTraits traits_;
   std::shared_ptr<verbs::Device> device_;
   std::optional<verbs::Port> port_;
+  std::optional<verbs::Port> preferred_port_;
   Address remote_;
   std::uint8_t peer_responder_resources_ = UINT8_MAX;
   std::uint8_t peer_initiator_depth_ = UINT8_MAX;

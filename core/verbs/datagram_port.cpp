@@ -85,10 +85,7 @@ Result<> DatagramPort::create_queues() {
 }
 
 DatagramPort::~DatagramPort() {
-  while (!groups_.empty()) {
-    const auto group = groups_.back();
-    detach(group.first, group.second);
-  }
+  for (const auto& [group, attachment] : attachments_) detach_queue_pair(group, attachment.lid);
 }
 
 std::byte* DatagramPort::receive_buffer(std::uint64_t slot) const {
@@ -206,20 +203,44 @@ Result<> DatagramPort::set_qkey(QKey qkey) {
   return changed;
 }
 
-Result<> DatagramPort::attach(const Gid& group, std::uint16_t lid) {
-  if (std::ranges::count(groups_, std::pair(group, lid)) != 0) return {};
+Result<> DatagramPort::attach_queue_pair(const Gid& group, std::uint16_t lid) {
   const ibv_gid gid = to_ibv_gid(group);
   if (const int error = ibv_attach_mcast(queue_pair_.get(), &gid, lid)) {
     return port_.device->failure(error, fmt::format("attach to group {}", to_string(group)));
   }
-  groups_.emplace_back(group, lid);
   return {};
 }
 
-void DatagramPort::detach(const Gid& group, std::uint16_t lid) {
+void DatagramPort::detach_queue_pair(const Gid& group, std::uint16_t lid) {
   const ibv_gid gid = to_ibv_gid(group);
-  if (std::erase(groups_, std::pair(group, lid)) != 0)
-    ibv_detach_mcast(queue_pair_.get(), &gid, lid);
+  ibv_detach_mcast(queue_pair_.get(), &gid, lid);
+}
+
+Result<> DatagramPort::attach(const Gid& group, std::uint16_t lid) {
+  const std::lock_guard lock(attachments_mutex_);
+  if (!attachments_.contains(group)) {
+    if (auto attached = attach_queue_pair(group, lid); !attached) return attached;
+    attachments_[group].lid = lid;
+  }
+  ++attachments_[group].users;
+  return {};
+}
+
+void DatagramPort::detach(const Gid& group) {
+  const std::lock_guard lock(attachments_mutex_);
+  const auto found = attachments_.find(group);
+  if (found == attachments_.end() || --found->second.users != 0) return;
+  detach_queue_pair(group, found->second.lid);
+  attachments_.erase(found);
+}
+
+Result<> DatagramPort::reattach(const Gid& group, std::uint16_t lid) {
+  const std::lock_guard lock(attachments_mutex_);
+  const auto found = attachments_.find(group);
+  if (found == attachments_.end() || found->second.lid == lid) return {};
+  // Devices steer by the GID alone, so a later detach would undo the new attach.
+  detach_queue_pair(group, std::exchange(found->second.lid, lid));
+  return attach_queue_pair(group, lid);
 }
 
 }  // namespace weft::verbs

@@ -2,7 +2,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <utility>
 #include <vector>
@@ -58,19 +60,29 @@ class DatagramPort {
   void arm();
 
   Result<> set_qkey(QKey qkey);
-  /// Local only: the fabric delivers a group's packets after a join.
+  /// Local only: the fabric delivers a group's packets after a join. Each attach needs its own
+  /// detach. These two are safe on any thread.
   Result<> attach(const Gid& group, std::uint16_t lid);
-  void detach(const Gid& group, std::uint16_t lid);
+  void detach(const Gid& group);
+  /// Follows an attached group to a new LID. Safe on any thread.
+  Result<> reattach(const Gid& group, std::uint16_t lid);
 
   /// How often the queue pair had to be brought back from the error state.
   std::uint64_t recoveries() const { return recoveries_; }
 
  private:
+  struct Attachment {
+    std::uint16_t lid = 0;
+    std::size_t users = 0;
+  };
+
   DatagramPort(Port port, const DatagramPortOptions& options);
   Result<> create_queues();
   Result<> post_receives();
   void reap_sends();
   void recover();
+  Result<> attach_queue_pair(const Gid& group, std::uint16_t lid);
+  void detach_queue_pair(const Gid& group, std::uint16_t lid);
   std::byte* receive_buffer(std::uint64_t slot) const;
   std::byte* send_buffer(std::uint64_t sequence) const;
 
@@ -83,7 +95,8 @@ class DatagramPort {
   CompletionQueue send_completions_;
   CompletionQueue receive_completions_;
   QueuePair queue_pair_;
-  std::vector<std::pair<Gid, std::uint16_t>> groups_;
+  std::mutex attachments_mutex_;
+  std::map<Gid, Attachment> attachments_;
   std::vector<std::uint32_t> unposted_;
   std::vector<Datagram> batch_;
   std::uint64_t sends_posted_ = 0;

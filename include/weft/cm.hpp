@@ -117,7 +117,8 @@ class WEFT_API Id {
   Result<> disconnect();
 
   /// UD only, with or without a QP. Ends in multicast_joined or multicast_error. A full member's
-  /// QP takes the group's qkey and is attached as soon as both exist.
+  /// QP takes the group's qkey and is attached as soon as both exist. On InfiniBand the port
+  /// needs its IPoIB interface up, and a membership that is lost is joined again by itself.
   Result<> join(const Address& group, JoinMode mode = JoinMode::full);
   Result<> leave(const Address& group);
 

@@ -27,9 +27,9 @@ enum class EventKind : std::uint8_t {
   connect_error,  ///< This side could not complete the connection.
   crossed,        ///< Exclusive ids only: the peer's request won. Its connect_request is next.
   disconnected,
-  timewait_exit,  ///< No packet of the old connection is left, so its QP may be used again.
-  multicast_joined,
-  multicast_error,  ///< The join failed, or the membership was lost.
+  timewait_exit,     ///< No packet of the old connection is left, so its QP may be used again.
+  multicast_joined,  ///< It comes again after each rejoin, when the group's path may be another.
+  multicast_error,   ///< The join failed.
   device_removed,
 };
 

@@ -48,8 +48,8 @@ enum class MulticastGroup : std::uint32_t {};
 /// Unreliable datagrams, to one peer or to a multicast group, on a UD queue pair of its own.
 ///
 /// Datagrams may be lost or reordered. One that lacks this endpoint's cookie, or is for a group
-/// that it has not joined, is dropped and counted. The caller makes one call at a time; no thread
-/// works in the background.
+/// that it has not joined, is dropped and counted. The caller makes one call at a time. Nothing
+/// happens in the background, except that a group that the port has lost is joined again.
 class WEFT_API DatagramEndpoint {
  public:
   /// Fails, with the cause, on a host without an active port.
@@ -75,7 +75,8 @@ class WEFT_API DatagramEndpoint {
 
   /// Joins the group that the IPv4 multicast address names; an address outside Weft's range is
   /// mapped into it. Waits for the subnet's answer, ten seconds at most, but never for another
-  /// member. The queue pair takes the group's qkey, for unicast too.
+  /// member. The queue pair takes the group's qkey, for unicast too. On InfiniBand the port
+  /// needs its IPoIB interface up.
   Result<MulticastGroup> join(in_addr group_address);
   Result<> leave(MulticastGroup group);
 

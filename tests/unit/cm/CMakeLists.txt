@@ -1,5 +1,5 @@
 weft_add_gtest(cm_protocol_test
-  SOURCES engine_property_test.cpp engine_test.cpp mad_test.cpp network.cpp
+  SOURCES engine_property_test.cpp engine_test.cpp ipoib_test.cpp mad_test.cpp network.cpp
   LIBRARIES weft_core)
 
 weft_add_gtest(cm_api_test

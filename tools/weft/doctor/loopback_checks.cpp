@@ -92,6 +92,15 @@ Result<> multicast_loop_back(const Settings& settings, Patience patience) {
   return test_failed(Status::timed_out, "the join succeeded, but no datagram came back");
 }
 
+std::string multicast_remedy(const PortDescription& port, const Error& error) {
+  if (error.status == Status::unsupported) return "FI_WEFT_BCAST=off does without.";
+  return fmt::format("{} `weft mcast` tests it between hosts. FI_WEFT_BCAST=off does without.",
+                     port.is_ethernet
+                         ? "Give the port an IPv4 address and let the switches pass IGMP."
+                         : "Every join needs a subnet manager, and the IPoIB interface of the port "
+                           "and partition up with an IPv4 or link-local IPv6 address.");
+}
+
 }  // namespace
 
 Finding check_lane(Lane lane, const Settings& settings, Patience patience) {
@@ -122,13 +131,9 @@ Finding check_multicast(const Settings& settings, Patience patience) {
   if (!port) return {"multicast", Severity::note, "not tested: no port is usable"};
   const Result<> done = multicast_loop_back(settings, patience);
   if (done) return {"multicast", Severity::ok, "a group can be joined, and delivers"};
-  return {"multicast",
-          settings.bcast == BcastMode::multicast ? Severity::failure : Severity::warning,
-          done.error().message,
-          fmt::format("{} `weft mcast` tests it between hosts. FI_WEFT_BCAST=off does without.",
-                      port->is_ethernet
-                          ? "Give the port an IPv4 address and let the switches pass IGMP."
-                          : "Bring up IPoIB on the port and check the subnet manager.")};
+  const Severity severity =
+      settings.bcast == BcastMode::multicast ? Severity::failure : Severity::warning;
+  return {"multicast", severity, done.error().message, multicast_remedy(*port, done.error())};
 }
 
 }  // namespace weft::tool::doctor

@@ -21,6 +21,11 @@ void Conversation::note(const cm::Event& event) {
   if (event.error.status != Status::ok) stop(event.error.status, "{}", event.error.message);
   if (event.kind == EventKind::established) ++established_;
   if (event.kind == EventKind::disconnected) ++disconnected_;
+  if (event.kind == EventKind::multicast_joined) first().aim(event);
+}
+
+void Conversation::take_events() {
+  while (const auto event = channel_.poll()) note(*event);
 }
 
 cm::Event Conversation::next_event() {
@@ -113,9 +118,7 @@ std::optional<ibv_wc> Conversation::await(std::optional<ibv_wc> (Link::*poll)(),
     const Seconds idle = TestClock::now() - start;
     if (peer_had_left || idle > limit) return std::nullopt;
     // Not at once, to keep the channel out of the measured round trips.
-    if (idle > std::chrono::milliseconds(1)) {
-      while (const auto event = channel_.poll()) note(*event);
-    }
+    if (idle > std::chrono::milliseconds(1)) take_events();
     rest_after(idle);
   }
 }

@@ -37,6 +37,8 @@ class Conversation {
   /// Waits, for as long as it takes, for a client. Then accepts until `expected` connections,
   /// which `prepare` may raise, are established.
   void answer(const std::uint64_t& expected, const Prepare& prepare);
+  /// Acts on the events that are waiting, such as a rejoin.
+  void take_events();
   /// Disconnects every link and waits until that is done.
   void hang_up();
   /// Waits until the peer has disconnected every link.

@@ -92,7 +92,8 @@ cm::ConnectOptions Link::offer(std::span<const std::byte> private_data) const {
 
 void Link::aim(const cm::Event& event) {
   ibv_ah_attr path = event.path;
-  path_.reset(ibv_create_ah(id_.protection_domain(), &path));
+  if (path_) old_paths_.push_back(std::move(path_));
+  path_ = {ibv_create_ah(id_.protection_domain(), &path), ibv_destroy_ah};
   must_succeed(path_ != nullptr, "create an address handle");
   remote_qp_ = raw(event.qp_number);
   remote_qkey_ = raw(event.qkey);

@@ -64,6 +64,7 @@ class Link {
   cm::QpType type_;
   std::vector<Owned<ibv_mr>> regions_;
   Owned<ibv_ah> path_{nullptr, ibv_destroy_ah};
+  std::vector<Owned<ibv_ah>> old_paths_;  // From before a rejoin; a send may still use the last.
   Owned<ibv_xrcd> own_domain_{nullptr, nullptr};
   // Frees the id's SRQ before the domain that it rests on.
   std::unique_ptr<cm::Id, void (*)(cm::Id*)> srq_guard_{&id_,

@@ -41,6 +41,7 @@ void send_to_group(Conversation& conversation, const McastOptions& options) {
   std::this_thread::sleep_for(Seconds(options.pause));
   for (std::uint32_t sequence = 0; sequence < options.count; ++sequence) {
     fill_pattern(data, sequence);
+    conversation.take_events();
     conversation.send(data, sequence | sequence_mark);
   }
   say("{} datagrams of {} bytes sent", options.count, options.size);
@@ -80,7 +81,7 @@ void run_mcast(const McastOptions& options) {
   const auto depth =
       static_cast<std::uint32_t>(std::clamp<std::uint64_t>(options.count, 1, deepest_queue));
   // Without an address to bind to, the in-band engine takes Weft's port and needs no route.
-  const bool by_address = options.ipoib || !options.bind.empty();
+  const bool by_address = !options.bind.empty();
   Conversation conversation(
       {.channel = {.engine = by_address ? cm::Engine::rdmacm : cm::Engine::in_band,
                    .timeout =
