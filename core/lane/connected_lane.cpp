@@ -11,7 +11,6 @@ namespace {
 constexpr std::size_t connected_frame_size = Buffer::capacity;
 /// An idle connection keeps fewer buffers than this waiting for a signalled request.
 constexpr std::uint32_t max_unsignalled_buffers = 4;
-constexpr std::uint32_t longest_short_read = 8 << 20;
 
 std::string describe_send_error(ibv_wc_status status, const verbs::Port& port) {
   if (!port.is_active().value_or(true)) {
@@ -105,9 +104,11 @@ std::size_t ConnectedLane::read(ConnectedLink& link, const Read& read) {
   ibv_send_wr request{.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
   request.wr.rdma = {read.from, read.remote_key};
   request.qp_type = link.request.qp_type;
-  const bool is_long = segment.length > longest_short_read;
-  queue.pending.push(
-      {.position = queue.posted() + 1, .token = read.token, .reader = &link, .is_long = is_long});
+  bytes_being_read_ += segment.length;
+  queue.pending.push({.position = queue.posted() + 1,
+                      .token = read.token,
+                      .reader = &link,
+                      .read_size = segment.length});
   ++link.reads;
   post_general(link, request, true);
   return segment.length;
@@ -145,6 +146,7 @@ void ConnectedLane::complete(SendQueue& queue, std::uint32_t position) {
       pool_.give(*done.buffer);
     } else {
       --done.reader->reads;
+      bytes_being_read_ -= done.read_size;
       events_.finished_reads.push_back(done.token);
     }
   }
@@ -152,7 +154,9 @@ void ConnectedLane::complete(SendQueue& queue, std::uint32_t position) {
   update_quiet_room(queue);
 }
 
-void ConnectedLane::on_unusual_receive(const ibv_wc& completion, const std::byte* data) {
+void ConnectedLane::on_unusual_receive(const ibv_wc& completion, ReceiveQueue& queue) {
+  if (!queue.takes_back(completion)) return;
+  const std::byte* data = queue.consume(completion);
   if (completion.status != IBV_WC_SUCCESS) return;  // Its sender sees the error too.
   const bool is_signal = (completion.wc_flags & IBV_WC_WITH_IMM) != 0 &&
                          (completion.imm_data & signal_mark) != 0 &&

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "core/base/bytes.hpp"
+#include "core/lane/draining.hpp"
 #include "core/lane/labels.hpp"
 #include "core/lane/receive_queue.hpp"
 #include "core/lane/send_queue.hpp"
@@ -14,7 +15,9 @@ namespace weft::lane {
 
 /// The rc and xrc lanes, which differ only in how their queue pairs are made and shared.
 ///
-/// Each has one shared receive queue, made for the first connection. A send's immediate data is
+/// Each has one shared receive queue, made for the first connection. On a device without those,
+/// each RC queue pair gets a few buffers of its own, and all of them no more than a shared queue
+/// could grow to. A send's immediate data is
 /// the label of the receiver's link. Sends complete on a queue of their own, which is polled only
 /// while a signalled request is outstanding, and cannot overrun because those are rationed.
 class ConnectedLane {
@@ -47,11 +50,12 @@ class ConnectedLane {
   // Set-up, in connected_setup.cpp.
   /// In the RESET state.
   Result<SendQueue*> create_queue(Lane lane);
+  bool shares_receives() const { return options_.port.device->supports_srq(); }
+  /// Call once an RC queue pair has left the RESET state.
+  void start_receiving(SendQueue& queue);
   void destroy(SendQueue& queue);
   /// Call when no receive completion is waiting.
-  void destroy_flushed(Time now) {
-    if (now >= flushed_by_) flushing_.clear();
-  }
+  void destroy_flushed(Time now) { draining_.destroy_due(now); }
   /// Creates an XRC receive QP, or with a number shares one that a neighbour created.
   Result<verbs::QueuePair> open_target(std::optional<verbs::QpNumber> number);
   std::uint32_t xrc_queue_number() const { return xrc_.queue.number(); }
@@ -93,14 +97,13 @@ class ConnectedLane {
     return true;
   }
   void on_receive(const ibv_wc& completion, Batch& batch) {
-    const std::byte* data =
-        receives_[static_cast<std::size_t>(kind_of(completion))]->consume(completion);
     unreplenished_ = true;
+    ReceiveQueue& queue = *receives_[static_cast<std::size_t>(kind_of(completion))];
     ConnectedLink* link = sender_of_frame(completion);
     if (link == nullptr) [[unlikely]]
-      return on_unusual_receive(completion, data);
+      return on_unusual_receive(completion, queue);
     link->heard = true;
-    batch.add({link, data, completion.byte_len});
+    batch.add({link, queue.consume(completion), completion.byte_len});
   }
   void release() {
     if (std::exchange(unreplenished_, false)) replenish();
@@ -110,6 +113,7 @@ class ConnectedLane {
     if (xrc_.receives) xrc_.receives->replenish();
   }
 
+  std::uint64_t bytes_being_read() const { return bytes_being_read_; }
   bool awaits_completions() const { return rationed_ != 0; }
   /// True if any had completed.
   bool poll_sends();
@@ -146,9 +150,10 @@ class ConnectedLane {
   static void update_quiet_room(SendQueue& queue);
   void complete(SendQueue& queue, std::uint32_t position);
   void on_send_completion(const ibv_wc& completion);
-  void on_unusual_receive(const ibv_wc& completion, const std::byte* data);
+  void on_unusual_receive(const ibv_wc& completion, ReceiveQueue& queue);
   void on_refusal(SendQueue& queue, int error);
   Result<> prepare_to_receive(Lane lane);
+  Result<> prepare_own_receives();
   Result<> prepare_to_send();
   void grow(SharedQueue& shared);
 
@@ -171,8 +176,8 @@ class ConnectedLane {
   SharedQueue rc_;
   SharedQueue xrc_;
   std::list<SendQueue> queues_;
-  std::vector<verbs::QueuePair> flushing_;
-  Time flushed_by_;
+  Draining<verbs::QueuePair> draining_;
+  std::uint64_t bytes_being_read_ = 0;
 };
 
 }  // namespace weft::lane

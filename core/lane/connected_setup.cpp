@@ -13,8 +13,29 @@ std::uint32_t ConnectedLane::max_receive_depth(const verbs::Device& device,
                                                const Settings& settings) {
   // Two such queues and the ud lane share a completion queue.
   const ibv_device_attr& limits = device.attributes();
-  return std::min<std::uint32_t>(std::max(settings.srq_max, settings.srq_size),
-                                 std::min(limits.max_srq_wr, limits.max_cqe / 4));
+  const auto depth =
+      std::min<std::uint32_t>(std::max(settings.srq_max, settings.srq_size), limits.max_cqe / 4);
+  return device.supports_srq() ? std::min<std::uint32_t>(depth, limits.max_srq_wr) : depth;
+}
+
+Result<> ConnectedLane::prepare_own_receives() {
+  const verbs::Device& device = *options_.port.device;
+  const std::uint32_t budget = max_receive_depth(device, options_.settings);
+  if (!rc_.receives) {
+    rc_.receives = std::make_unique<ReceiveQueue>(
+        pool_, ReceiveQueue::Options{.kind = RequestKind::rc_receive, .max_depth = budget});
+    receives_.at(static_cast<std::size_t>(RequestKind::rc_receive)) = rc_.receives.get();
+  }
+  if (rc_.receives->prepare_share()) return {};
+  if (rc_.receives->depth() < budget) return Failure(pool_.shortage());
+  return fail(Status::no_resources,
+              "{} has no shared receive queues, so each connection takes {} of the {} receive "
+              "buffers that an endpoint may have; raise FI_WEFT_SRQ_MAX",
+              device.name(), rc_.receives->share_size(), budget);
+}
+
+void ConnectedLane::start_receiving(SendQueue& queue) {
+  if (!shares_receives()) rc_.receives->post_share(queue.queue_pair);
 }
 
 Result<> ConnectedLane::prepare_to_receive(Lane lane) {
@@ -69,7 +90,8 @@ Result<> ConnectedLane::prepare_to_send() {
 Result<SendQueue*> ConnectedLane::create_queue(Lane lane) {
   if (auto prepared = prepare_to_send(); !prepared) return fail(prepared);
   if (lane == Lane::rc) {
-    if (auto prepared = prepare_to_receive(lane); !prepared) return fail(prepared);
+    const Result<> prepared = shares_receives() ? prepare_to_receive(lane) : prepare_own_receives();
+    if (!prepared) return fail(prepared);
   }
   auto created = verbs::QueuePair::create(
       *options_.port.device,
@@ -78,25 +100,31 @@ Result<SendQueue*> ConnectedLane::create_queue(Lane lane) {
        .receive_completions = options_.receive_completions,
        .shared_receive_queue = rc_.queue.get(),
        .send_depth = SendQueue::depth,
+       .receive_depth = shares_receives() ? 0 : rc_.receives->share_size(),
        .inline_size = max_inline});
   if (!created) return fail(created);
   SendQueue& queue = queues_.emplace_back();
   queue.queue_pair = std::move(*created);
+  if (!shares_receives()) rc_.receives->lend_share(queue.queue_pair);
   queue.inline_limit = std::min<std::size_t>(queue.queue_pair.inline_limit(), max_inline);
   queue.last_request = queue_labels_.add(queue);
   return &queue;
 }
 
-// Destroying a queue pair wipes its completions, and with them the shared queue's buffers that
-// they name. A broken one, which touches no more memory, may have many, so it stays for a while.
 void ConnectedLane::destroy(SendQueue& queue) {
-  if (queue.flushed) {
-    flushing_.push_back(std::move(queue.queue_pair));
-    flushed_by_ = Clock::now() + std::chrono::milliseconds(10);
+  if (!shares_receives()) {
+    rc_.receives->recall_share(queue.queue_pair);
+  } else if (queue.flushed) {
+    // It touches no more memory, so it may stay. An XRC sender has taken no receives.
+    const bool is_drained =
+        queue.has_reached_last_wqe || queue.queue_pair.get()->qp_type != IBV_QPT_RC;
+    draining_.add(std::move(queue.queue_pair), is_drained, Clock::now());
   }
   queue.queue_pair = {};  // Only now has the HCA let go of the buffers.
   while (!queue.pending.empty()) {
-    if (Buffer* buffer = queue.pending.pop().buffer) pool_.give(*buffer);
+    const SendQueue::Pending abandoned = queue.pending.pop();
+    if (abandoned.buffer != nullptr) pool_.give(*abandoned.buffer);
+    bytes_being_read_ -= abandoned.read_size;
   }
   rationed_ -= queue.signalled - queue.completed;
   queue_labels_.remove(queue.label());
@@ -144,6 +172,12 @@ bool ConnectedLane::on_async_event(const verbs::AsyncEvent& event) {
                                          "kernel log",
                                          options_.port.name(), ibv_event_type_str(event.type)));
       }
+      return true;
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      for (SendQueue& queue : queues_) {
+        queue.has_reached_last_wqe |= queue.queue_pair.number() == event.qp_number;
+      }
+      draining_.on_last_wqe(event.qp_number, Clock::now());
       return true;
     case IBV_EVENT_CQ_ERR:
       return event.completion_queue != send_completions_.get();

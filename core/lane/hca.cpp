@@ -158,11 +158,18 @@ void Hca::on_async_event(const verbs::AsyncEvent& event) {
   } else if (event.type == IBV_EVENT_PORT_ACTIVE) {
     log(LogLevel::info, "port {} is up", port_.name());
   }
+  // An old LID never comes back. A pkey may, and on RoCE a GID goes and comes with its interface,
+  // so those are blamed only when a peer falls silent.
+  const bool has_lid = port_.link_layer == verbs::LinkLayer::infiniband;
+  if (has_lid && (event.type == IBV_EVENT_LID_CHANGE || event.type == IBV_EVENT_PORT_ACTIVE)) {
+    examine();
+  }
 }
 
 void Hca::examine() {
   const Result<bool> active = port_.is_active();
   if (!active && active.error().status != Status::no_resources) give_up(active.error().message);
+  if (const std::string change = port_.address_change(); !change.empty()) give_up(change);
 }
 
 void Hca::give_up(std::string_view cause) {

@@ -69,8 +69,8 @@ class Hca {
 
   /// Why the port can no longer be used at all; empty while it can.
   const std::string& fatal_error() const { return fatal_error_; }
-  /// Asks the device, and sets fatal_error if it is gone. What a device's failure does to requests
-  /// can show before its event, so call this before blaming a peer or the network.
+  /// Asks the device, and sets fatal_error if it is gone or has another address. What that does to
+  /// requests can show before its event, so call this before blaming a peer or the network.
   void examine();
 
  private:

@@ -2,10 +2,12 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
 #include "core/lane/buffer_pool.hpp"
+#include "core/verbs/queue_pair.hpp"
 
 namespace weft::lane {
 
@@ -18,6 +20,9 @@ inline RequestKind kind_of(const ibv_wc& completion) {
 
 /// Keeps a QP's own receive queue, or a shared one, supplied with buffers. Used buffers are
 /// posted again in chains, which costs the HCA one doorbell for many.
+///
+/// Given neither, it stands in for a shared queue: it lends each of many queue pairs a share of its
+/// buffers, and posts a used buffer to the queue pair that has it.
 class ReceiveQueue {
  public:
   struct Options {
@@ -35,6 +40,21 @@ class ReceiveQueue {
   std::uint32_t depth() const { return slots_.size(); }
   /// Adds buffers up to `depth`, as far as the pool and the limit allow. True if it added any.
   bool grow_to(std::uint32_t depth);
+
+  std::uint32_t share_size() const { return std::min(options_.max_depth, 16U); }
+  /// Makes sure that a share is free, if the pool and the limit allow.
+  bool prepare_share();
+  /// Needs a free share. `borrower` must stay where it is until the recall.
+  void lend_share(const verbs::QueuePair& borrower);
+  void post_share(const verbs::QueuePair& borrower);
+  /// Call just before destroying `borrower`.
+  void recall_share(const verbs::QueuePair& borrower);
+  /// Whether the completion's buffer is to be consumed. One of a share is not if it has been
+  /// recalled since, or if it failed, since a broken queue pair would return it for ever.
+  bool takes_back(const ibv_wc& completion) const {
+    return !lends() || (completion.status == IBV_WC_SUCCESS &&
+                        slots_[completion.wr_id >> 32].request.wr_id == completion.wr_id);
+  }
 
   /// False for a completion from before the last restart.
   bool is_current(const ibv_wc& completion) const {
@@ -69,7 +89,16 @@ class ReceiveQueue {
     ibv_sge segment;
   };
 
-  void add_to_used(std::uint32_t index);
+  struct Share {
+    const verbs::QueuePair* borrower = nullptr;
+    std::uint32_t label = 0;  ///< As label_, with a count of recalls.
+  };
+
+  bool lends() const { return options_.queue_pair == nullptr && options_.shared_queue == nullptr; }
+  void add_slots(std::uint32_t depth);
+  std::uint32_t share_of(const verbs::QueuePair* borrower) const;
+  void post_to_borrowers();
+  void add_to_used(std::uint32_t index, std::uint32_t label);
   void post_used();
 
   std::vector<Slot> slots_;
@@ -81,6 +110,7 @@ class ReceiveQueue {
   bool broken_ = false;
   BufferPool& pool_;
   Options options_;
+  std::vector<Share> shares_;  // Of share_size slots each, in their order.
 };
 
 }  // namespace weft::lane

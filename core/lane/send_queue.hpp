@@ -16,6 +16,7 @@ struct ConnectedLink;
 struct SendQueue {
   static constexpr std::uint32_t depth = 64;
   static constexpr std::uint32_t signal_interval = 32;
+  static constexpr std::uint32_t longest_short_read = 8 << 20;
 
   /// A work request that holds a buffer, or is a read.
   struct Pending {
@@ -23,7 +24,7 @@ struct SendQueue {
     std::uint32_t token = 0;
     Buffer* buffer = nullptr;
     ConnectedLink* reader = nullptr;
-    bool is_long = false;
+    std::uint32_t read_size = 0;
   };
 
   /// The id of the last work request: its position, and below that the queue's label.
@@ -36,7 +37,8 @@ struct SendQueue {
   std::uint32_t completed = 0;
   Ring<Pending> pending;
   bool broken = false;
-  bool flushed = false;   ///< The queue pair is known to be in the error state.
+  bool flushed = false;  ///< The queue pair is known to be in the error state.
+  bool has_reached_last_wqe = false;
   void* owner = nullptr;  ///< For the layer above.
 
   std::uint32_t posted() const { return last_request >> 32; }
@@ -44,7 +46,7 @@ struct SendQueue {
   std::uint64_t next_request() { return last_request += std::uint64_t{1} << 32; }
   bool has_long_read() const {
     for (std::uint32_t i = 0; i < pending.size(); ++i) {
-      if (pending[i].is_long) return true;
+      if (pending[i].read_size > longest_short_read) return true;
     }
     return false;
   }

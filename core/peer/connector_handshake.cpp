@@ -60,9 +60,10 @@ void Connector::on_resolved(Connection& connection, Time now) {
   Peer& peer = connection.peer;
   const Trunk& trunk = *connection.trunk;
   const Terms terms{connection.serial, connection.link.label, trunk.target};
-  const Result<> sent = connection.id.connect({.private_data = bytes_of(terms),
-                                               .qp_number = trunk.queue->queue_pair.number(),
-                                               .uses_shared_receive_queue = true});
+  const Result<> sent =
+      connection.id.connect({.private_data = bytes_of(terms),
+                             .qp_number = trunk.queue->queue_pair.number(),
+                             .uses_shared_receive_queue = lane_.shares_receives()});
   if (sent) return;
   drop(connection, now);
   postpone(peer, {Status::again, sent.error().message}, now);
@@ -137,7 +138,7 @@ void Connector::on_request(cm::Id id, const Terms& asked, Time now) {
       lane == Lane::rc ? connection.link.queue->queue_pair : connection.target;
   connection.id.accept({.private_data = bytes_of(*terms),
                         .qp_number = own.number(),
-                        .uses_shared_receive_queue = true});
+                        .uses_shared_receive_queue = lane_.shares_receives()});
 }
 
 void Connector::refuse(cm::Id& request, Terms::Refusal refusal) {
@@ -155,6 +156,7 @@ Result<Connector::Terms> Connector::prepare_to_accept(Connection& connection, co
     lane_.aim(connection.link, asked.label, 0);
     const Result<> activated = activate((*trunk)->queue->queue_pair, connection.id);
     if (!activated) return fail(activated);
+    lane_.start_receiving(*(*trunk)->queue);
     return terms;
   }
 
@@ -177,6 +179,7 @@ void Connector::on_response(Connection& connection, const Terms& terms, Time now
       drop(connection, now);
       return postpone(peer, activated.error(), now);
     }
+    lane_.start_receiving(*trunk.queue);
     trunk.target = terms.target;
   }
   lane_.aim(connection.link, terms.label, terms.xrc_queue);

@@ -1,4 +1,6 @@
 // What the connector does about packet loss under RC. InfiniBand loses too little to need it.
+#include <thread>
+
 #include "core/base/log.hpp"
 #include "core/peer/connector.hpp"
 
@@ -27,6 +29,10 @@ bool Connector::has_unconfirmed_work() const {
 void Connector::watch_for_stalls(Time now) {
   next_stall_check_ = now + StallWatch::period;
   const Duration patience = std::max<Duration>(settings_.peer_timeout, least_patience);
+  if (hca_.port().link_layer != verbs::LinkLayer::ethernet) return;
+  static const unsigned processors = std::max(std::thread::hardware_concurrency(), 1U);
+  const Duration backlog = StallWatch::time_to_read(lane_.bytes_being_read(),
+                                                    hca_.port().gigabits_per_second, processors);
   for (Trunk& trunk : trunks_) {
     if (!is_watched(trunk)) continue;
     lane::SendQueue& queue = *trunk.queue;
@@ -35,7 +41,8 @@ void Connector::watch_for_stalls(Time now) {
         trunk.watch.check({.posted = queue.posted(),
                            .completed = queue.completed,
                            .awaits_completion = queue.signalled != queue.completed,
-                           .has_long_read = queue.has_long_read()},
+                           .has_long_read = queue.has_long_read(),
+                           .backlog = backlog},
                           now, patience);
     // After its finish, the peer may take a connection away at any moment.
     if (action == StallWatch::Action::probe && connection.route.may_read()) {

@@ -6,6 +6,7 @@ namespace weft::peer {
 namespace {
 
 bool pin(lane::Hca& hca, ByteView bytes, verbs::Use use, verbs::Registration& registration) {
+  if (!hca.cache().pays_to_register(bytes.size())) return false;
   const Result<> pinned =
       verbs::move_into(registration, hca.cache().acquire(bytes.data(), bytes.size(), use));
   if (pinned) return true;

@@ -91,6 +91,12 @@ std::string locked_memory_advice(std::size_t wanted) {
 
 }  // namespace
 
+bool can_pin(std::size_t bytes) {
+  rlimit limit = {};
+  ::getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur == RLIM_INFINITY || 1024 * kibibytes_pinned() + bytes <= limit.rlim_cur;
+}
+
 Result<> make_nonblocking(int descriptor) {
   const int flags = ::fcntl(descriptor, F_GETFL);
   if (flags < 0 || ::fcntl(descriptor, F_SETFL, flags | O_NONBLOCK) < 0) {

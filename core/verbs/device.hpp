@@ -43,6 +43,7 @@ class Device : public std::enable_shared_from_this<Device> {
   const ibv_device_attr& attributes() const { return attributes_; }
   const std::string& name() const { return name_; }
   bool supports_xrc() const { return (attributes_.device_cap_flags & IBV_DEVICE_XRC) != 0; }
+  bool supports_srq() const { return attributes_.max_srq > 0 && attributes_.max_srq_wr > 0; }
 
   /// All that a QP on this device can grant its peer, as ibv_access_flags.
   unsigned remote_access() const {
@@ -70,6 +71,9 @@ class Device : public std::enable_shared_from_this<Device> {
   std::once_flag watching_;
   service::Watch watch_;
 };
+
+/// Whether `ulimit -l` leaves room for so many more bytes.
+bool can_pin(std::size_t bytes);
 
 /// Makes reads of `descriptor` return at once.
 Result<> make_nonblocking(int descriptor);

@@ -230,7 +230,36 @@ Result<Port> Port::open(std::string_view device_name, std::uint8_t number,
               .service_level = options.service_level,
               .traffic_class =
                   options.traffic_class ? *options.traffic_class : default_traffic_class(*port),
-              .needs_grh = port->is_ethernet() || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0};
+              .needs_grh = port->is_ethernet() || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
+              .gigabits_per_second = link_rate(attributes)};
+}
+
+std::string Port::address_change() const {
+  const auto port = query_port(*device, number);
+  if (!port || port->attributes.state != IBV_PORT_ACTIVE) return {};
+  if (port->attributes.lid != lid) {
+    return fmt::format(
+        "the subnet manager has changed its LID from {} to {}. Start the job again, and have the "
+        "subnet manager keep LIDs (OpenSM: keep guid2lid, and do not reassign)",
+        lid, port->attributes.lid);
+  }
+  __be16 entry = 0;
+  if (ibv_query_pkey(device->context(), number, pkey_index, &entry) == 0 &&
+      be16toh(entry) != pkey && be16toh(entry) != (pkey | full_member)) {
+    return fmt::format(
+        "the subnet manager has changed its pkey at index {} from {:#06x} to {:#06x}. Mend the "
+        "partitions, and start the job again",
+        pkey_index, pkey, be16toh(entry));
+  }
+  ibv_gid present = {};
+  if (needs_grh && ibv_query_gid(device->context(), number, gid_index, &present) == 0 &&
+      to_gid(present) != gid) {
+    return fmt::format(
+        "its GID at index {} has changed from {} to {}. Keep the port's address fixed, and start "
+        "the job again",
+        gid_index, to_string(gid), to_string(to_gid(present)));
+  }
+  return {};
 }
 
 Result<bool> Port::is_active() const {

@@ -64,6 +64,7 @@ struct Port {
   std::uint8_t service_level = 0;
   std::uint8_t traffic_class = 0;
   bool needs_grh = false;
+  double gigabits_per_second = 0;  ///< 0 if unknown.
 
   static Result<Port> open(std::string_view device, std::uint8_t number,
                            const PathOptions& options = PathOptions::from_settings());
@@ -72,6 +73,9 @@ struct Port {
   ibv_ah_attr path_to(const Gid& remote_gid, std::uint16_t remote_lid) const;
   /// Asks the device now. An error means that it does not answer.
   Result<bool> is_active() const;
+  /// Asks the device whether the port, if active, has lost an address by which its peers know it.
+  /// Says which and what to do, or is empty.
+  std::string address_change() const;
 };
 
 }  // namespace weft::verbs

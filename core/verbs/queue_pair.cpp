@@ -31,6 +31,19 @@ ibv_qp_init_attr_ex creation_attributes(const Device& device, const QueuePairOpt
   return attributes;
 }
 
+/// ENOMEM may mean locked memory, or that the device has no queue pair left.
+Failure creation_failure(const Device& device, const QueuePairOptions& options, int error) {
+  const std::string action = fmt::format("create a queue pair ({})", to_string(options.type));
+  // Work requests with inline data are several times the usual size.
+  const std::size_t pinned = 8 * queue_footprint(options.send_depth + options.receive_depth);
+  if (error != ENOMEM || !can_pin(pinned)) return device.failure(error, action, pinned);
+  return fail(Status::no_resources,
+              "cannot {} on {}: the device has no room for another. All processes of the node "
+              "share its {} queue pairs; see `rdma resource show`, and lower "
+              "FI_WEFT_MAX_CONNECTIONS",
+              action, device.name(), device.attributes().max_qp);
+}
+
 std::string_view state_name(ibv_qp_state state) {
   constexpr std::string_view names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
   return state < std::size(names) ? names[state] : "an unknown state";
@@ -56,14 +69,13 @@ Result<QueuePair> QueuePair::create(const Device& device, const QueuePairOptions
   for (;; inline_size = inline_size < 32 ? 0 : inline_size * 3 / 4) {
     ibv_qp_init_attr_ex attributes = creation_attributes(device, options);
     attributes.cap.max_inline_data = inline_size;
+    errno = 0;
     made.queue_pair_.reset(ibv_create_qp_ex(device.context(), &attributes));
     made.inline_limit_ = attributes.cap.max_inline_data;
     if (made) return made;
-    if (errno != EINVAL || inline_size == 0) break;
+    const int error = errno != 0 ? errno : EINVAL;  // bnxt_re sets none for sizes that it refuses.
+    if (error != EINVAL || inline_size == 0) return creation_failure(device, options, error);
   }
-  const int error = errno;
-  return device.failure(error, fmt::format("create a queue pair ({})", to_string(options.type)),
-                        queue_footprint(options.send_depth + options.receive_depth));
 }
 
 Result<QueuePair> QueuePair::open(const Device& device, ibv_xrcd* domain, QpNumber number) {

@@ -74,6 +74,13 @@ Result<Registration> RegistrationCache::acquire(const void* address, std::size_t
   return registration;
 }
 
+bool RegistrationCache::pays_to_register(std::size_t size) {
+  if (size >= least_uncached_size) return true;
+  if (size > capacity_ || is_inherited()) return false;
+  const std::lock_guard lock(mutex_);
+  return start_monitoring();
+}
+
 bool RegistrationCache::release_idle() {
   if (is_inherited()) return false;
   const std::lock_guard lock(mutex_);
@@ -91,11 +98,11 @@ bool RegistrationCache::start_monitoring() {
   const auto monitor = UnmapMonitor::of_process();
   if (!monitor) {
     fall_back("registration_cache",
-              fmt::format("{}, so large messages register their buffers every time, which is "
-                          "slower. The cache needs Linux 5.7 and the userfaultfd system call "
-                          "(check the container's seccomp profile); FI_WEFT_REGISTRATION_CACHE=0 "
-                          "silences this",
-                          monitor.error().message));
+              fmt::format("{}, so messages below {} KiB are copied and larger ones register their "
+                          "buffers every time, which is slower. The cache needs Linux 5.15 and "
+                          "userfaultfd with its write-protect mode (check the container's seccomp "
+                          "profile); FI_WEFT_REGISTRATION_CACHE=0 silences this",
+                          monitor.error().message, least_uncached_size >> 10));
     return false;
   }
   monitor_ = *monitor;

@@ -43,6 +43,12 @@ class RegistrationCache : public std::enable_shared_from_this<RegistrationCache>
   /// idle entries released. An empty buffer gives an empty registration.
   Result<Registration> acquire(const void* address, std::size_t size, Use use);
 
+  /// Whether RDMA on a buffer of this size beats copying it into packets. Without a cache, each
+  /// message registers anew. By UCX's estimates that takes 16 us and 0.06 ns a byte, and a copy
+  /// 0.17 ns a byte, so the two meet at about 140 KiB.
+  static constexpr std::size_t least_uncached_size = 256 << 10;
+  bool pays_to_register(std::size_t size);
+
   /// Unpins every buffer that is not in use. Returns whether there was one.
   bool release_idle();
 

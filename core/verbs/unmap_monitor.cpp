@@ -7,10 +7,12 @@
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include <cerrno>
 #include <cinttypes>
 #include <cstdio>
+#include <cstring>
 #include <limits>
 #include <memory>
 
@@ -26,6 +28,17 @@ Descriptor open_userfaultfd() {
   long descriptor = ::syscall(SYS_userfaultfd, flags | UFFD_USER_MODE_ONLY);
   if (descriptor < 0 && errno == EINVAL) descriptor = ::syscall(SYS_userfaultfd, flags);
   return Descriptor(static_cast<int>(descriptor));
+}
+
+// Before 5.15 the kernel kept a flag, not a count, of changes in flight. Of two threads that
+// unmapped at once, the first cleared it for both, and settle() would succeed too early.
+Result<> check_kernel_counts_changes() {
+  utsname system = {};
+  ::uname(&system);
+  if (::strverscmp(system.release, "5.15") >= 0) return {};
+  return fail(Status::unsupported,
+              "under Linux {} a cached registration could go stale when two threads unmap at once",
+              std::string_view(system.release));
 }
 
 /// The whole mappings that `range` lies in, if they are all private and anonymous.
@@ -81,6 +94,7 @@ Result<UnmapMonitor*> UnmapMonitor::of_process() {
 }
 
 Result<> UnmapMonitor::start() {
+  if (auto counts = check_kernel_counts_changes(); !counts) return counts;
   events_ = open_userfaultfd();
   if (!events_) return fail_errno(errno, "userfaultfd is not available");
   uffdio_api api{.api = UFFD_API,

@@ -121,7 +121,9 @@ TEST(Connecting, ADeviceOutOfQueuePairsLeavesPeersOnUdAndSaysSoOnce) {
     for (int round = 0; round < 40; ++round) talk_to_all(me, round % 4 == 0 ? 40'000 : 8);
     me.barrier();
     EXPECT_EQ(me.statistics().connections_opened, 0U);
-    expect_one_notice({"some peers stay on the ud lane", "soft0"});
+    expect_one_notice({"some peers stay on the ud lane", "soft0", "no room for another",
+                       "FI_WEFT_MAX_CONNECTIONS"});
+    EXPECT_EQ(times_logged("locked memory"), 0U);
   });
 }
 

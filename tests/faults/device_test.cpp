@@ -54,6 +54,41 @@ TEST(Device, DeviceRemovalFailsRemotePeersAndKeepsLocalOnes) {
       [](Process& me) { expect_port_failure(me, "remove-device --node 0"); });
 }
 
+/// Rank 0 must name the change, whether or not its peer has been silent first.
+void expect_address_change(Process& me, const std::string& action, std::string_view cause) {
+  me.settings.peer_timeout = 2s;
+  me.join_pair();
+  me.all_see(action + " --node 0");
+  const Status status = me.finish(me.send(1 - me.rank, mebibyte)).status;
+  EXPECT_NE(status, Status::ok);
+  if (me.rank == 0) expect_mentions(job_log(), {"port soft0:1 has failed", cause, "the job again"});
+}
+
+TEST(Device, AChangedLidIsNamedAsTheCause) {
+  run({.lanes = network_lanes, .fabric = "--link ib"},
+      [](Process& me) { expect_address_change(me, "change-lid", "its LID from 1 to 1025"); });
+}
+
+TEST(Device, AChangedPkeyIsNamedAsTheCause) {
+  run({.lanes = network_lanes, .fabric = "--link ib"},
+      [](Process& me) { expect_address_change(me, "change-pkey", "pkey at index 0 from 0xffff"); });
+}
+
+TEST(Device, AChangedRoceAddressIsNamedAsTheCause) {
+  run({.lanes = network_lanes, .fabric = "--link roce"},
+      [](Process& me) { expect_address_change(me, "change-gid", "from ::ffff:198.18.0.1 to"); });
+}
+
+TEST(Device, ANewSubnetManagerOrSubnetPrefixGoesUnnoticed) {
+  run({.lanes = network_lanes, .fabric = "--link ib"}, [](Process& me) {
+    me.join_pair();
+    for (const char* action : {"restart-manager", "change-gid"}) {
+      me.stream(1 - me.rank, 60, [&] { control(action); });
+    }
+    EXPECT_EQ(job_log(), "");
+  });
+}
+
 /// Keeps the service thread busy, and with it the device's events from arriving, while it lives.
 class LateEvents {
  public:

@@ -143,6 +143,9 @@ TEST(Hosts, DeniedUserfaultfdFallsBackAndSaysSoOnce) {
   run({.lanes = connected_lanes}, [](Process& me) {
     deny({SYS_userfaultfd});
     me.join();
+    me.warm_up(1 - me.rank);
+    for (int i = 0; i < 20; ++i) me.exchange(1 - me.rank, 255 * kibibyte);
+    EXPECT_EQ(me.statistics().zero_copy_bytes, 0U);
     exchange_large(me);
     EXPECT_GT(me.statistics().zero_copy_bytes, 0U);
     expect_one_notice({"register their buffers every time", "userfaultfd", "seccomp"});

@@ -1,2 +1,2 @@
-weft_add_gtest(lane_test SOURCES copy_gauge_test.cpp reliability_test.cpp shm_ring_test.cpp
+weft_add_gtest(lane_test SOURCES copy_gauge_test.cpp draining_test.cpp reliability_test.cpp shm_ring_test.cpp
                LIBRARIES weft_core)

@@ -57,6 +57,19 @@ TEST_F(Stalls, AQuietTailIsProbedOnceAndThenLeftAlone) {
   EXPECT_TRUE(stand_still(5s).empty());
 }
 
+TEST_F(Stalls, ReadsThatWaitTheirTurnOnABusyLinkAreNoLoss) {
+  // 128 processes with 256 reads of 1 MiB each keep a link of 200 Gb/s busy for 1.4 s.
+  const Duration backlog = StallWatch::time_to_read(256 << 20, 200, 128);
+  for (const auto& [wait, verdict] : {std::pair(1400ms, StallWatch::Action::none),
+                                      std::pair(4000ms, StallWatch::Action::leave)}) {
+    ++facts_.posted;
+    facts_.awaits_completion = true;
+    facts_.backlog = backlog;
+    stand_still(wait);
+    EXPECT_EQ(complete(), verdict);
+  }
+}
+
 TEST_F(Stalls, SlowAcknowledgementsOfProbesDrawNoMoreProbes) {
   facts_.posted = 1;
   ASSERT_EQ(stand_still(30ms).size(), 3U);

@@ -1,6 +1,7 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -74,6 +75,16 @@ TEST_F(HostProgram, WithoutUserfaultfdIsToldOnceAndSendsUncached) {
   };
   EXPECT_EXIT(::_exit(send() ? 0 : 1), testing::ExitedWithCode(0),
               "^[^\n]*userfaultfd is not available[^\n]*FI_WEFT_REGISTRATION_CACHE[^\n]*\n$");
+}
+
+TEST_F(HostProgram, OnAKernelThatCouldLetTheCacheGoStaleIsToldOnceAndSendsUncached) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto send = [this] {
+    std::vector<char> heap(buffer_size);
+    return ::personality(UNAME26) != -1 && carries_new_bytes(heap.data()) && !hits(heap.data());
+  };
+  EXPECT_EXIT(::_exit(send() ? 0 : 1), testing::ExitedWithCode(0),
+              "^[^\n]*under Linux 2.6[^\n]*could go stale[^\n]*needs Linux 5.15[^\n]*\n$");
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -115,14 +116,22 @@ Finding check_locked_memory(bool has_port) {
 }
 
 Finding check_userfaultfd(const Settings& settings) {
+  const Severity loss = settings.registration_cache > 0 ? Severity::warning : Severity::note;
+  if (utsname system{}; ::uname(&system) == 0 && ::strverscmp(system.release, "5.15") < 0) {
+    return {"userfaultfd", loss,
+            fmt::format("under Linux {} a cached registration could go stale, so each long message "
+                        "is copied or registers its buffer anew",
+                        std::string_view(system.release)),
+            "The cache needs Linux 5.15. FI_WEFT_REGISTRATION_CACHE=0 accepts the loss."};
+  }
   const int error = userfaultfd_error();
   if (error == 0) return {"userfaultfd", Severity::ok, "registrations can be cached"};
-  return {"userfaultfd", settings.registration_cache > 0 ? Severity::warning : Severity::note,
+  return {"userfaultfd", loss,
           fmt::format("userfaultfd in write-protect mode is not available ({}), so each long "
-                      "message registers its buffer anew",
+                      "message is copied or registers its buffer anew",
                       std::strerror(error)),
-          "Allow userfaultfd in the container's seccomp profile. Before Linux 5.11, also set "
-          "vm.unprivileged_userfaultfd=1. FI_WEFT_REGISTRATION_CACHE=0 accepts the loss."};
+          "Allow userfaultfd in the container's seccomp profile. "
+          "FI_WEFT_REGISTRATION_CACHE=0 accepts the loss."};
 }
 
 Finding check_single_copy(const Settings& settings) {
