@@ -38,12 +38,17 @@ function(weft_add_roce_test name)
   set_tests_properties(${name} PROPERTIES LABELS roce TIMEOUT 1000 PROCESSORS 2)
 endfunction()
 
+# Options of `weft soft` for the subnet that tests/ib/run describes.
+set(like_the_infiniband_guest
+  --hca soft0:rate=40 --hca soft1:rate=40,ipoib=link-local --hca soft2:rate=40
+  --hca soft3:rate=10,mtu=2048 --hca soft4:rate=10,mtu=1024)
+
 add_library(test_traffic STATIC traffic.cpp)
 target_link_libraries(test_traffic PUBLIC weft_core)
 
 foreach(layer base verbs registration topo cm lane peer msg bcast)
   add_subdirectory(unit/${layer})
 endforeach()
-foreach(suite softhca ofi tools mpi bcast faults roce fuzz lint install bench)
+foreach(suite softhca ofi tools mpi bcast faults roce ib fuzz lint install bench)
   add_subdirectory(${suite})
 endforeach()

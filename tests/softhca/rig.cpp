@@ -13,6 +13,12 @@ namespace {
 
 std::uint8_t pattern_byte(std::size_t index, int seed) { return seed + index * 7 + index / 253; }
 
+std::string first_device_of(int node) {
+  setenv("WEFT_SOFT_NODE", std::to_string(node).c_str(), 1);
+  const std::vector<std::string> names = device_names();
+  return names.empty() ? "at all" : names[0];
+}
+
 }  // namespace
 
 bool on_fabric(const std::string& options, int nodes) {
@@ -59,14 +65,27 @@ ibv_qp_state state_of(ibv_qp* queue_pair) {
   return attributes.qp_state;
 }
 
-Node::Node(int number) {
-  setenv("WEFT_SOFT_NODE", std::to_string(number).c_str(), 1);
+std::vector<std::string> device_names() {
+  std::vector<std::string> names;
   ibv_device** devices = ibv_get_device_list(nullptr);
-  if (devices != nullptr && devices[0] != nullptr) {
-    context = own(ibv_open_device(devices[0]), ibv_close_device);
+  for (ibv_device** next = devices; next != nullptr && *next != nullptr; ++next) {
+    names.emplace_back(ibv_get_device_name(*next));
   }
   ibv_free_device_list(devices);
-  if (context == nullptr) throw std::runtime_error("no software HCA");
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+Node::Node(int number) : Node(first_device_of(number)) {}
+
+Node::Node(const std::string& device) {
+  ibv_device** devices = ibv_get_device_list(nullptr);
+  for (ibv_device** next = devices; next != nullptr && *next != nullptr; ++next) {
+    if (device == ibv_get_device_name(*next))
+      context = own(ibv_open_device(*next), ibv_close_device);
+  }
+  ibv_free_device_list(devices);
+  if (context == nullptr) throw std::runtime_error("no HCA " + device);
   pd = own(ibv_alloc_pd(context), ibv_dealloc_pd);
   channel = own(ibv_create_comp_channel(context), ibv_destroy_comp_channel);
   cq = make_cq(2048);

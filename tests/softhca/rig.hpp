@@ -26,6 +26,9 @@ void control(const std::string& arguments);
 /// The fabric's counter at a path such as "sends.ud".
 std::uint64_t counter(const std::string& path);
 
+/// In alphabetical order.
+std::vector<std::string> device_names();
+
 bool eventually(const std::function<bool()>& condition);
 bool becomes_readable(int descriptor, int milliseconds = 60'000);
 ibv_qp_state state_of(ibv_qp* queue_pair);
@@ -42,6 +45,7 @@ class Node {
   static constexpr std::size_t buffer_size = 1 << 20;
 
   explicit Node(int number);
+  explicit Node(const std::string& device);
   Node(const Node&) = delete;
   ~Node();
 

@@ -13,3 +13,12 @@ weft_add_gtest(broadcaster_test
   SOURCES broadcaster_test.cpp datagram_test.cpp exchange_test.cpp
   LIBRARIES weft_core LABELS threads softhca SOFT --nodes 1)
 target_compile_definitions(broadcaster_test PRIVATE WEFT_COMMAND="${WEFT_COMMAND}")
+
+# The guest of tests/ib runs this too.
+weft_add_gtest(membership_test
+  SOURCES membership_test.cpp
+  LIBRARIES weft_core LABELS threads softhca SOFT ${like_the_infiniband_guest})
+add_test(NAME membership_test_on_roce
+         COMMAND ${WEFT_COMMAND} soft --link roce $<TARGET_FILE:membership_test>)
+set_tests_properties(membership_test_on_roce PROPERTIES
+                     LABELS softhca TIMEOUT 300 ENVIRONMENT FI_WEFT_TRAFFIC_CLASS=106)

@@ -4,6 +4,13 @@
 logs=$(mktemp -d)
 trap 'jobs -p | xargs -r kill 2>/dev/null; rm -rf "$logs"' EXIT
 
+# A stock server's last word comes just before it listens, so its client tries a closed port again.
+# shellcheck disable=SC2016,SC2034
+patiently=(bash -c 'for _ in 1 2 3 4 5; do
+  output=$("$@" 2>&1) && exec echo "$output"
+  [[ $output == *"nothing listens"* ]] || break
+done; echo "$output"; exit 1' --)
+
 # report NAME STATUS: prints the verdict, and the logs of a failed case.
 report() {
   if (($2 == 0)); then
