@@ -18,7 +18,13 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 
 # Designated initialisers leave out fields on purpose.
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Werror;-Wno-missing-field-initializers;-fno-plt>")
+  "$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-fno-plt>")
+
+# For tools/check. A compiler that we have not tried may warn, and must still build Weft.
+option(WEFT_WERROR "Treat compiler warnings as errors" OFF)
+if(WEFT_WERROR)
+  add_compile_options($<$<COMPILE_LANGUAGE:C,CXX>:-Werror>)
+endif()
 
 # Older processors take a prefetch for writing as a no-op.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
