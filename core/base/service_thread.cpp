@@ -83,7 +83,7 @@ class Loop {
     return loop;
   }
 
-  explicit Loop(Loop* parents) : parents_(parents) {}
+  explicit Loop(Loop* parents) : parents_(parents) { static_cast<void>(parents_); }
 
   Result<> watch(int descriptor, std::uint64_t id, bool edge) {
     epoll_event event{.events = EPOLLIN | (edge ? EPOLLET : 0U), .data = {.u64 = id}};
@@ -159,7 +159,7 @@ class Loop {
     finished_.notify_all();
   }
 
-  [[maybe_unused]] Loop* parents_;  // Abandoned by a fork; kept reachable for leak checkers.
+  Loop* parents_;  // Abandoned by a fork; kept reachable for leak checkers.
   std::mutex mutex_;
   std::condition_variable finished_;
   std::unordered_map<std::uint64_t, Entry> entries_;
