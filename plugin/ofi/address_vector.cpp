@@ -74,7 +74,8 @@ Status AddressVector::translate_name(std::uint64_t& address) {
   const Result<Address> found = look_up_name(name->socket);
   const std::lock_guard lock(mutex_);
   std::optional<Name>& entry = names_[address];
-  if (!entry) return Status::invalid_argument;
+  // It may have been removed meanwhile, and the index given to another name.
+  if (!entry || entry->socket.text() != name->socket.text()) return Status::invalid_argument;
   if (entry->peer == any_peer) {  // Unless another thread was faster.
     const auto peer = found.and_then([this](const Address& own) { return table_.insert(own); });
     if (!peer) {
