@@ -67,7 +67,7 @@ bool IdState::on_multicast(Event& event) {
     event.kind = EventKind::multicast_error;
     event.error = done.error();
   }
-  leave(event.group);
+  std::ignore = leave(event.group);  // The event has the error that matters.
   return true;
 }
 

@@ -35,7 +35,8 @@ Result<> IdState::move_qp(std::initializer_list<ibv_qp_state> states,
 }
 
 void IdState::flush_qp() {
-  if (queues_.qp() != nullptr && !is_datagram()) queues_.qp()->move_to(IBV_QPS_ERR);
+  // Every state may move there, unless the device has gone, and then nothing is left to flush.
+  if (queues_.qp() != nullptr && !is_datagram()) std::ignore = queues_.qp()->move_to(IBV_QPS_ERR);
 }
 
 Result<> IdState::create_qp(const QpOptions& options) {
@@ -66,7 +67,7 @@ void IdState::on_response(Event& event) {
   event.kind = done ? EventKind::established : EventKind::connect_error;
   if (done) return;
   event.error = done.error();
-  transport_->reject({});
+  std::ignore = transport_->reject({});  // It only spares the peer its time-out.
   on_failure(event);
 }
 

@@ -61,7 +61,7 @@ IdState::IdState(const IdTraits& traits, std::unique_ptr<Transport> transport, P
 
 IdState::~IdState() {
   destroy_qp();
-  if (phase_ == Phase::requested) transport_->reject({});
+  if (phase_ == Phase::requested) std::ignore = transport_->reject({});
 }
 
 Result<> IdState::require(std::string_view call, std::initializer_list<Phase> phases) const {

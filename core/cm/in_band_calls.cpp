@@ -224,7 +224,7 @@ void InBandEngine::release(Connection& id, Time now) {
     case State::request_sent:
       return refuse(id, {.answered = Answered::other, .reason = RejectReason::timeout}, now);
     case State::request_received:
-      reject(id, {}, now);
+      std::ignore = reject(id, {}, now);  // It cannot fail in this state without data.
       return;
     case State::reply_sent:
     case State::reply_received:

@@ -162,7 +162,7 @@ void InBandTransport::on_request(InBandEvent event) {
   IpHeader header;
   std::memcpy(&header, event.private_data.data(), sizeof header);
   auto request = std::make_unique<InBandTransport>(host_, traits_);
-  request->adopt(event.id);
+  std::ignore = request->adopt(event.id);  // It only passes on an error that it is given.
   request->local_port_ = local_port_;
   request->remote_ = host_.carrier->address_of(event.id->peer());
   request->remote_.port = be16toh(header.source_port);

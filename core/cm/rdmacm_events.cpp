@@ -110,7 +110,7 @@ void RdmacmTransport::on_request(const rdma_cm_event& event) {
   event.id->context = request.get();
   request->remote_ = address_of(rdma_get_peer_addr(event.id));
   if (auto opened = request->open_device(); !opened) {
-    request->reject({});
+    std::ignore = request->reject({});  // It only spares the peer its time-out.
     return engine_.sink.post(key, {.kind = EventKind::connect_error, .error = opened.error()});
   }
   if (traits_.type != QpType::ud) {

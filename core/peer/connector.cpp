@@ -242,7 +242,8 @@ void Connector::advance(Connection& connection, Time now) {
         break;
       case Route::Action::disconnect:
         connection.disconnecting = true;
-        connection.id.disconnect();
+        // It fails only if the id has failed, and that event drops the connection.
+        std::ignore = connection.id.disconnect();
         retire_if_unheld(*connection.trunk, now);
         break;
     }
@@ -255,7 +256,7 @@ void Connector::on_signal(Peer& peer, lane::Signal signal) {
   Connection* connection = is_finish ? peer.inbound : peer.outbound;
   if (connection == nullptr || connection->serial != signal.connection) return;
   if (is_finish) {
-    connection->id.notify_data();
+    std::ignore = connection->id.notify_data();  // It only stands in for a lost RTU.
     handle_events(Clock::now());
     connection->route.on_finish_received();
   } else if (signal.code == lane::Signal::Code::drained) {

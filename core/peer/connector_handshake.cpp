@@ -136,13 +136,16 @@ void Connector::on_request(cm::Id id, const Terms& asked, Time now) {
   }
   const verbs::QueuePair& own =
       lane == Lane::rc ? connection.link.queue->queue_pair : connection.target;
-  connection.id.accept({.private_data = bytes_of(*terms),
-                        .qp_number = own.number(),
-                        .uses_shared_receive_queue = lane_.shares_receives()});
+  const Result<> accepted =
+      connection.id.accept({.private_data = bytes_of(*terms),
+                            .qp_number = own.number(),
+                            .uses_shared_receive_queue = lane_.shares_receives()});
+  if (!accepted) drop(connection, now);  // That rejects the request, and the peer asks again.
 }
 
 void Connector::refuse(cm::Id& request, Terms::Refusal refusal) {
-  request.reject(bytes_of(Terms{.refusal = refusal}));
+  // If this fails, destroying the id still rejects the request, without the reason.
+  std::ignore = request.reject(bytes_of(Terms{.refusal = refusal}));
 }
 
 Result<Connector::Terms> Connector::prepare_to_accept(Connection& connection, const Terms& asked,
@@ -183,7 +186,10 @@ void Connector::on_response(Connection& connection, const Terms& terms, Time now
     trunk.target = terms.target;
   }
   lane_.aim(connection.link, terms.label, terms.xrc_queue);
-  connection.id.establish();
+  if (const Result<> established = connection.id.establish(); !established) {
+    drop(connection, now);
+    return postpone(peer, established.error(), now);
+  }
   on_established(connection);
 }
 

@@ -3,6 +3,15 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+
+// Declared first, so that the compiler reports a Result that is dropped.
+#ifndef TL_EXPECTED_HPP
+namespace tl {
+template <class T, class E>
+class [[nodiscard]] expected;
+}  // namespace tl
+#endif
+
 #include <tl/expected.hpp>
 
 #include "weft/export.hpp"
