@@ -6,6 +6,8 @@ endif()
 # A vector load of fields that were just stored one by one must wait until all earlier stores have
 # left the core, and on the shm lane one of those is a cache miss.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -g1 -DNDEBUG -fno-tree-slp-vectorize")
+# Link-time optimisation inlines C into C++ only if both have the same options.
+set(CMAKE_C_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)

@@ -201,6 +201,17 @@ template <Flags flags>
   return impl.call<send_one_on<flags>, out_of_memory>(buffer, size, id, tag, data, context);
 }
 
+template <Flags kind>
+[[gnu::always_inline]] inline Status send_short(Endpoint::Impl& impl, const void* buffer,
+                                                std::size_t size, PeerId id, std::uint64_t tag,
+                                                std::uint64_t data, void* context) {
+  constexpr Flags flags = kind | Flags::tagged | Flags::has_data;
+  const iovec part{const_cast<void*>(buffer), size};
+  if (impl.express<try_send, false>(id, part, tag, data, context, flags)) [[likely]]
+    return Status::ok;
+  return send_one<flags>(impl, buffer, size, id, tag, data, context);
+}
+
 constexpr Flags plain_receive = Flags::tagged | Flags::report;
 
 Status receive_one_on(Engine& engine, void* buffer, std::size_t size, std::uint64_t ignore,
@@ -224,6 +235,13 @@ Status receive_one_on(Engine& engine, void* buffer, std::size_t size, std::uint6
   }
   return impl.call<receive_one_on, out_of_memory>(buffer, size, ignore, id, tag, context);
 }
+
+[[gnu::always_inline]] inline bool try_flush(Engine& engine) {
+  engine.outbox().end_burst();
+  return !engine.outbox().has_backlog();
+}
+
+bool flush_on(Engine& engine) { return try_flush(engine) || engine.outbox().flush(); }
 
 Status cancel_on(Engine& engine, void* context) { return engine.inbox().cancel(context); }
 
@@ -316,20 +334,21 @@ Status Endpoint::receive(const Receive& receive, Packer& packer) noexcept {
 
 Status Endpoint::inject(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
                         std::uint64_t data) noexcept {
-  constexpr Flags flags = Flags::inject | Flags::tagged | Flags::has_data;
-  const iovec part{const_cast<void*>(buffer), size};
-  if (impl_->express<try_send, false>(peer, part, tag, data, nullptr, flags)) [[likely]]
-    return Status::ok;
-  return send_one<flags>(*impl_, buffer, size, peer, tag, data, nullptr);
+  return send_short<Flags::inject>(*impl_, buffer, size, peer, tag, data, nullptr);
+}
+
+Status Endpoint::inject_more(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
+                             std::uint64_t data) noexcept {
+  return send_short<Flags::inject | Flags::more>(*impl_, buffer, size, peer, tag, data, nullptr);
 }
 
 Status Endpoint::send_tagged(const void* buffer, std::size_t size, PeerId peer, std::uint64_t tag,
                              std::uint64_t data, void* context) noexcept {
-  constexpr Flags flags = Flags::report | Flags::tagged | Flags::has_data;
-  const iovec part{const_cast<void*>(buffer), size};
-  if (impl_->express<try_send, false>(peer, part, tag, data, context, flags)) [[likely]]
-    return Status::ok;
-  return send_one<flags>(*impl_, buffer, size, peer, tag, data, context);
+  return send_short<Flags::report>(*impl_, buffer, size, peer, tag, data, context);
+}
+
+void Endpoint::flush() noexcept {
+  if (!impl_->express<try_flush, false>()) impl_->call<flush_on, false>();
 }
 
 Status Endpoint::receive_tagged(void* buffer, std::size_t size, std::uint64_t ignore, PeerId peer,

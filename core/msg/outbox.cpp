@@ -86,7 +86,7 @@ bool Outbox::send_whole(Correspondent& peer, const Send& send, const Scatter& so
     count(peer, source.size());
   };
   const bool is_small = source.size() <= max_inject_size;
-  const bool shares_a_frame = is_small && has(send.flags, Flags::report) && note_send(peer);
+  const bool shares_a_frame = is_small && may_share_a_frame(send.flags) && note_send(peer);
   if (peer.backlog.is_linked() && (!shares_a_frame || peer.queued.size() >= bundle_size)) {
     flush(peer);
   }

@@ -25,14 +25,14 @@ class Outbox {
       copy_short(store_envelope(frame, flags, size, tag, data), buffer, size);
     };
     const std::size_t packet_size = sizeof(Envelope) + size;
-    const bool reported = has(flags, Flags::report);
+    const bool may_wait = may_share_a_frame(flags);
     if (!peer.backlog.is_linked()) [[likely]] {
-      if (!(reported && note_send(peer)) && transport_.try_send(peer, packet_size, write))
+      if (!(may_wait && note_send(peer)) && transport_.try_send(peer, packet_size, write))
         return true;
-      if (reported) --sends_in_a_row_;  // `send` will count it.
+      if (may_wait) --sends_in_a_row_;  // `send` will count it.
       return false;
     }
-    if (!reported || peer.queued.size() >= bundle_size || !peer.outgoing.empty() ||
+    if (!may_wait || peer.queued.size() >= bundle_size || !peer.outgoing.empty() ||
         peer.path == peer::Path::none || !peer.queued.has_capacity(packet_size)) {
       return false;
     }
@@ -69,18 +69,20 @@ class Outbox {
   bool on_share(Correspondent& peer, const Control& share);
 
   bool has_backlog() const { return !backlog_.empty(); }
+  void end_burst() { last_addressee_ = nullptr; }
   /// True if anything was sent.
   bool flush();
   void fail(Correspondent& peer);
   void mark_awaited();
 
  private:
-  /// After this many reported sends in a row to one peer, with no round of progress between,
-  /// further small ones share frames of about bundle_size bytes. The last frame leaves with the
-  /// poll that the caller must make for their completions.
+  /// After this many sends in a row to one peer, with no round of progress between, further small
+  /// ones share frames of about bundle_size bytes. The last frame leaves with the poll or the flush
+  /// that the caller of such sends must make.
   static constexpr std::uint32_t burst_length = 8;
   static constexpr std::size_t bundle_size = 472;
 
+  static bool may_share_a_frame(Flags flags) { return has(flags, Flags::report | Flags::more); }
   /// True if the send belongs to a burst.
   [[gnu::always_inline]] bool note_send(const Correspondent& peer) {
     const bool same_peer = std::exchange(last_addressee_, &peer) == &peer;

@@ -48,6 +48,9 @@ enum class Flags : std::uint16_t {
   /// A send completes only once a receive has taken it, or it was discarded. A claim alone does
   /// not complete it.
   synchronous = 1 << 9,
+  /// In a burst, a short send may wait to share a frame with the next, until flush() or a poll.
+  /// Reported sends always may, since their caller must poll anyway.
+  more = 1 << 10,
 };
 
 constexpr Flags operator|(Flags a, Flags b) {
@@ -155,14 +158,20 @@ class WEFT_API Endpoint {
   Status send(const Send& send, Packer& packer) noexcept;
   Status receive(const Receive& receive, Packer& packer) noexcept;
 
-  /// The shortest paths, for tagged messages in one buffer. Both sends carry the data word.
+  /// The shortest paths, for tagged messages in one buffer. The sends carry the data word.
   /// `inject` has Flags::inject and is unreported; the others are reported.
   Status inject(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
                 std::uint64_t data) noexcept;
+  /// The same with Flags::more.
+  Status inject_more(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
+                     std::uint64_t data) noexcept;
   Status send_tagged(const void* buffer, std::size_t size, PeerId peer, std::uint64_t tag,
                      std::uint64_t data, void* context) noexcept;
   Status receive_tagged(void* buffer, std::size_t size, std::uint64_t ignore, PeerId peer,
                         std::uint64_t tag, void* context) noexcept;
+
+  /// Sends what waits to share a frame, as far as the lanes have room, and ends the burst.
+  void flush() noexcept;
 
   /// Ends an unmatched receive with Status::cancelled, or returns Status::not_found.
   Status cancel(void* context) noexcept;

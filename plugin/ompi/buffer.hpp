@@ -20,15 +20,16 @@ class Buffer {
  public:
   Buffer() = default;
   [[gnu::always_inline]] Buffer(const void* base, std::size_t count, MPI_Datatype type) {
-    assign(base, count, type);
-  }
-
-  /// Only for an empty one.
-  [[gnu::always_inline]] void assign(const void* base, std::size_t count, MPI_Datatype type) {
-    start_ = first_byte(base, type);
-    size_ = count * weft_host_type_size(type);
+    assign_contiguous(base, count, type);
     if (!weft_host_is_contiguous(type, count) && size_ != 0) [[unlikely]]
       packer_ = make_packer(base, count, type);
+  }
+
+  /// Only after clear.
+  [[gnu::always_inline]] void assign_contiguous(const void* base, std::size_t count,
+                                                MPI_Datatype type) {
+    start_ = first_byte(base, type);
+    size_ = count * weft_host_type_size(type);
   }
   void clear() { packer_.reset(); }
 

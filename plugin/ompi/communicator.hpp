@@ -41,16 +41,19 @@ class Communicator {
   }
   [[gnu::always_inline]] Envelope to(int rank, int tag) { return addressed(peer(rank), tag); }
   [[gnu::always_inline]] Envelope from(int rank, int tag) {
-    const bool any_tag = tag == MPI_ANY_TAG;
-    return {rank == MPI_ANY_SOURCE ? any_peer : peer(rank),
-            context_ | (any_tag ? 0 : static_cast<std::uint32_t>(tag)),
-            any_tag ? std::uint64_t{INT32_MAX} : 0};
+    return pattern(rank == MPI_ANY_SOURCE ? any_peer : peer(rank), tag);
   }
 
   /// Empty if the rank has not been used yet.
   [[gnu::always_inline]] std::optional<Envelope> to_known(int rank, int tag) const {
     const std::uint32_t entry = load(rank);
     return entry != 0 ? std::optional(addressed(entry - 1, tag)) : std::nullopt;
+  }
+  [[gnu::always_inline]] std::optional<Envelope> from_known(int rank, int tag) const {
+    const std::uint32_t entry = rank == MPI_ANY_SOURCE ? 0 : load(rank);
+    if (entry == 0 && rank != MPI_ANY_SOURCE) return std::nullopt;
+    static_assert(PeerId{0} - 1 == any_peer);
+    return pattern(PeerId{entry} - 1, tag);
   }
 
   /// The MPI error of an operation with `rank`, which may be MPI_ANY_SOURCE.
@@ -63,6 +66,11 @@ class Communicator {
 
   Envelope addressed(PeerId peer, int tag) const {
     return {peer, context_ | static_cast<std::uint32_t>(tag), 0, rank_};
+  }
+  Envelope pattern(PeerId peer, int tag) const {
+    if (tag == MPI_ANY_TAG) [[unlikely]]
+      return {peer, context_, INT32_MAX};
+    return {peer, context_ | static_cast<std::uint32_t>(tag)};
   }
   std::uint32_t load(int rank) const {
     return std::atomic_ref(entries_.get()[rank]).load(std::memory_order_acquire);

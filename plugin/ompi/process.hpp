@@ -81,7 +81,7 @@ class Process {
   template <typename Entry>
   union Uninitialised {
     Uninitialised() {}
-    std::array<Entry, 16> items;
+    std::array<Entry, 32> items;
   };
 
   std::size_t progress_fully();

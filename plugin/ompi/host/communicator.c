@@ -37,6 +37,18 @@ bool weft_host_context_id(MPI_Comm communicator, uint64_t id[2]) {
 
 void weft_host_retain_communicator(MPI_Comm communicator) { OBJ_RETAIN(communicator); }
 
-void weft_host_release_communicator(MPI_Comm communicator) { OBJ_RELEASE(communicator); }
+__attribute__((noinline)) static void release_in_general(MPI_Comm communicator) {
+  OBJ_RELEASE(communicator);
+}
+
+void weft_host_release_communicator(MPI_Comm communicator) {
+  opal_object_t* object = (opal_object_t*)communicator;
+  const int32_t references = object->obj_reference_count;
+  if (opal_using_threads() || references == 1) {
+    release_in_general(communicator);
+  } else {
+    object->obj_reference_count = references - 1;
+  }
+}
 
 void weft_host_free_communicator(MPI_Comm communicator) { ompi_comm_free(&communicator); }

@@ -33,6 +33,7 @@ int weft_pml_send(const void* buffer, size_t count, MPI_Datatype type, int rank,
 int weft_pml_isend(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                    enum weft_send_mode mode, MPI_Comm communicator,
                    MPI_Request* request) WEFT_NOEXCEPT;
+void weft_pml_flush(void) WEFT_NOEXCEPT;
 int weft_pml_send_init(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                        enum weft_send_mode mode, MPI_Comm communicator,
                        MPI_Request* request) WEFT_NOEXCEPT;

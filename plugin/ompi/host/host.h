@@ -76,8 +76,9 @@ MPI_Status* weft_host_status_of(MPI_Request request);
 void weft_host_complete_request(MPI_Request request);
 bool weft_host_is_complete(MPI_Request request);
 int weft_host_free_request(MPI_Request* request);
-/// A request that is always complete.
+/// Requests that are always complete. Freeing the second, as MPI_Wait does, calls weft_pml_flush.
 MPI_Request weft_host_completed_request(void);
+MPI_Request weft_host_injected_request(void);
 
 /// Null if memory has run out.
 MPI_Message weft_host_open_message(MPI_Comm communicator, const MPI_Status* status, void* state);

@@ -89,6 +89,7 @@ mca_pml_base_module_t* weft_host_open_pml(int* priority, bool progress_threads, 
   }
 #endif
   if (!weft_open(threaded || progress_threads)) return NULL;
+  weft_host_prepare_requests();
   *priority = 100;
   return &pml;
 }

@@ -26,7 +26,7 @@ static int cancel_request(ompi_request_t* request, int unused) {
   return OMPI_SUCCESS;
 }
 
-int weft_host_free_request(MPI_Request* request) {
+__attribute__((flatten)) int weft_host_free_request(MPI_Request* request) {
   MPI_Request freed = *request;
   *request = MPI_REQUEST_NULL;
   OMPI_REQUEST_FINI(freed);
@@ -79,6 +79,26 @@ bool weft_host_is_complete(MPI_Request request) {
 }
 
 MPI_Request weft_host_completed_request(void) { return &ompi_request_empty; }
+
+static ompi_request_t injected;
+
+static int free_injected(MPI_Request* request) {
+  *request = MPI_REQUEST_NULL;
+  weft_pml_flush();
+  return OMPI_SUCCESS;
+}
+
+// Like Open MPI's empty request, which does not exist yet when the pml opens.
+void weft_host_prepare_requests(void) {
+  OBJ_CONSTRUCT(&injected, ompi_request_t);
+  weft_host_open_request(&injected, MPI_COMM_WORLD, false);
+  injected.req_type = OMPI_REQUEST_NULL;
+  injected.req_complete = REQUEST_COMPLETED;
+  injected.req_status = (MPI_Status){.MPI_SOURCE = MPI_PROC_NULL, .MPI_TAG = MPI_ANY_TAG};
+  injected.req_free = free_injected;
+}
+
+MPI_Request weft_host_injected_request(void) { return &injected; }
 
 // Not from Open MPI's free list, whose inline code depends on how that was compiled.
 MPI_Message weft_host_open_message(MPI_Comm communicator, const MPI_Status* status, void* state) {

@@ -16,6 +16,8 @@ class Pooled {
     T* spare = Process::is_threaded() ? pop_under_lock() : pop();
     return spare != nullptr ? *spare : *new T;
   }
+  /// The same if it takes neither a lock nor memory. Otherwise null.
+  [[gnu::always_inline]] static T* try_take() { return Process::is_threaded() ? nullptr : pop(); }
 
  protected:
   [[gnu::always_inline]] void give_back() { Process::is_threaded() ? push_under_lock() : push(); }

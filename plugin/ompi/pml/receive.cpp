@@ -32,6 +32,18 @@ int receive_error(MPI_Comm communicator, Status status, int rank, MPI_Status& ou
   return Communicator::of(communicator).error_code(status, outcome.MPI_SOURCE);
 }
 
+[[gnu::noinline]] int start_any_receive(void* base, std::size_t count, MPI_Datatype type, int rank,
+                                        int tag, MPI_Comm communicator,
+                                        MPI_Request* handle) noexcept {
+  return code_of([&] {
+    Buffer sink(base, count, type);
+    ReceiveRequest& request = ReceiveRequest::open(rank, tag, communicator, false);
+    request.set_buffer(std::move(sink));
+    *handle = request.handle();
+    request.post();
+  });
+}
+
 }  // namespace
 
 Status post_peek(const Envelope& from, Flags claim, void* context) {
@@ -39,11 +51,35 @@ Status post_peek(const Envelope& from, Flags claim, void* context) {
       {from.peer, {}, from.tag, from.ignore, context, Flags::tagged | Flags::peek | claim});
 }
 
-[[gnu::always_inline]] inline void ReceiveRequest::start(Flags claim) {
+[[gnu::noinline]] void ReceiveRequest::start(Flags claim) {
   const Status status =
       Process::get().insist([&] { return post_receive(buffer_, from_, claim, context()); });
   if (status != Status::ok) [[unlikely]]
     end(status, {.data = static_cast<std::uint64_t>(rank_), .tag = from_.tag});
+}
+
+[[gnu::always_inline]] inline bool ReceiveRequest::try_post(void* base, std::size_t count,
+                                                            MPI_Datatype type, int rank, int tag,
+                                                            MPI_Comm communicator,
+                                                            MPI_Request* handle) {
+  const std::optional<Envelope> from = Communicator::of(communicator).from_known(rank, tag);
+  if (!from || !weft_host_is_contiguous(type, count)) [[unlikely]]
+    return false;
+  ReceiveRequest* request = try_take();
+  if (request == nullptr) [[unlikely]]
+    return false;
+  request->buffer_.assign_contiguous(base, count, type);
+  const Buffer& sink = request->buffer_;
+  std::byte* const start = sink.start();
+  const std::size_t size = sink.size();
+  request->prepare(*from, rank, communicator, false);
+  request->set_holders(2);
+  *handle = request->handle();
+  if (Process::get().endpoint().receive_tagged(start, size, from->ignore, from->peer, from->tag,
+                                               request->context()) != Status::ok) [[unlikely]] {
+    request->start(Flags::none);
+  }
+  return true;
 }
 
 void ReceiveRequest::post() {
@@ -78,7 +114,7 @@ void ReceiveRequest::cancel() {
   if (Process::get().endpoint().cancel(context()) == Status::ok) Process::get().progress();
 }
 
-void ReceiveRequest::end(Status ended, const Receipt& receipt) {
+[[gnu::flatten]] void ReceiveRequest::end(Status ended, const Receipt& receipt) {
   if (claiming_ != nullptr) [[unlikely]]
     return claiming_->end(ended, receipt);
   describe_message(status(), receipt.length, receipt.tag, receipt.data);
@@ -87,7 +123,7 @@ void ReceiveRequest::end(Status ended, const Receipt& receipt) {
   complete();
 }
 
-void ReceiveRequest::note_failure(Status ended) {
+[[gnu::noinline]] void ReceiveRequest::note_failure(Status ended) {
   MPI_Status& outcome = status();
   if (ended == Status::cancelled) {
     describe_message(outcome, 0, MPI_ANY_TAG, MPI_ANY_SOURCE);
@@ -126,13 +162,9 @@ int weft_pml_receive(void* buffer, size_t count, MPI_Datatype type, int rank, in
 
 int weft_pml_ireceive(void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                       MPI_Comm communicator, MPI_Request* request) noexcept {
-  return code_of([&]() __attribute__((always_inline)) {
-    Buffer sink(buffer, count, type);
-    ReceiveRequest& receive = ReceiveRequest::open(rank, tag, communicator, false);
-    receive.set_buffer(std::move(sink));
-    *request = receive.handle();
-    receive.post();
-  });
+  if (ReceiveRequest::try_post(buffer, count, type, rank, tag, communicator, request)) [[likely]]
+    return MPI_SUCCESS;
+  return start_any_receive(buffer, count, type, rank, tag, communicator, request);
 }
 
 int weft_pml_receive_init(void* buffer, size_t count, MPI_Datatype type, int rank, int tag,

@@ -25,14 +25,13 @@ class ReceiveRequest final : public Request, public Completer, public Pooled<Rec
                                                      bool persistent) {
     const Envelope from = Communicator::of(communicator).from(rank, tag);
     ReceiveRequest& request = take();
-    request.from_ = from;
-    request.rank_ = rank;
-    request.communicator_ = communicator;
-    weft_host_retain_communicator(communicator);
-    weft_host_open_request(request.handle(), communicator, persistent);
+    request.prepare(from, rank, communicator, persistent);
     request.set_holders(1);
     return request;
   }
+  /// All of MPI_Irecv, if nothing is unusual about it. Otherwise false.
+  static bool try_post(void* base, std::size_t count, MPI_Datatype type, int rank, int tag,
+                       MPI_Comm communicator, MPI_Request* handle);
   void set_buffer(Buffer buffer) { buffer_ = std::move(buffer); }
 
   /// Starts the one receive of a request that is not persistent.
@@ -48,8 +47,18 @@ class ReceiveRequest final : public Request, public Completer, public Pooled<Rec
   void end(Status status, const Receipt& receipt) override;
 
  private:
+  [[gnu::always_inline]] void prepare(const Envelope& from, int rank, MPI_Comm communicator,
+                                      bool persistent) {
+    from_.peer = from.peer;
+    from_.tag = from.tag;
+    from_.ignore = from.ignore;
+    rank_ = rank;
+    communicator_ = communicator;
+    weft_host_retain_communicator(communicator);
+    weft_host_open_request(handle(), communicator, persistent);
+  }
   void start(Flags claim);
-  void note_failure(Status status);
+  [[gnu::cold]] void note_failure(Status status);
   void retire() override;
 
   Buffer buffer_;

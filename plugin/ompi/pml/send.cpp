@@ -1,4 +1,5 @@
 // Sends in every mode. A short one that is not synchronous is injected, and needs no request.
+// In a burst of MPI_Isend they share frames, and the last leaves when any of them is waited for.
 #include "plugin/ompi/buffer.hpp"
 #include "plugin/ompi/communicator.hpp"
 #include "plugin/ompi/error.hpp"
@@ -9,7 +10,10 @@
 namespace weft::ompi {
 namespace {
 
+std::atomic<bool> may_hold_back{false};
+
 // The first send to a rank is never injected, so that its caller learns if there is no way to it.
+template <auto inject>
 [[gnu::always_inline]] inline bool try_inject(const void* base, std::size_t count,
                                               MPI_Datatype type, int rank, int tag,
                                               weft_send_mode mode, Communicator& communicator) {
@@ -19,8 +23,8 @@ namespace {
     return false;
   }
   const std::optional<Envelope> to = communicator.to_known(rank, tag);
-  return to && Process::get().endpoint().inject(to->peer, Buffer::first_byte(base, type), size,
-                                                to->tag, to->sender) == Status::ok;
+  return to && (Process::get().endpoint().*inject)(to->peer, Buffer::first_byte(base, type), size,
+                                                   to->tag, to->sender) == Status::ok;
 }
 
 [[gnu::noinline]] Status post_any_send(const Buffer& buffer, const Envelope& to, bool synchronous,
@@ -187,18 +191,27 @@ using namespace weft::ompi;
 
 int weft_pml_send(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                   weft_send_mode mode, MPI_Comm communicator) noexcept {
-  if (try_inject(buffer, count, type, rank, tag, mode, Communicator::of(communicator))) [[likely]]
+  if (try_inject<&weft::Endpoint::inject>(buffer, count, type, rank, tag, mode,
+                                          Communicator::of(communicator))) [[likely]]
     return MPI_SUCCESS;
   return send_and_wait(buffer, count, type, rank, tag, mode, communicator);
 }
 
 int weft_pml_isend(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                    weft_send_mode mode, MPI_Comm communicator, MPI_Request* request) noexcept {
-  if (try_inject(buffer, count, type, rank, tag, mode, Communicator::of(communicator))) [[likely]] {
-    *request = weft_host_completed_request();
+  if (try_inject<&weft::Endpoint::inject_more>(buffer, count, type, rank, tag, mode,
+                                               Communicator::of(communicator))) [[likely]] {
+    may_hold_back.store(true, std::memory_order_release);
+    *request = weft_host_injected_request();
     return MPI_SUCCESS;
   }
   return start_send(buffer, count, type, rank, tag, mode, communicator, request);
+}
+
+void weft_pml_flush() noexcept {
+  if (!may_hold_back.load(std::memory_order_acquire)) return;
+  may_hold_back.store(false, std::memory_order_relaxed);
+  Process::get().endpoint().flush();
 }
 
 int weft_pml_send_init(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,

@@ -104,6 +104,23 @@ TEST_P(Express, TheEndOfABurstLeavesThoughItsSenderNeverPolls) {
   EXPECT_EQ(received, sent);
 }
 
+TEST_P(Express, ABurstOfInjectsThatMayWaitArrivesInOrder) {
+  std::vector<Bytes> received(100, Bytes(40));
+  for (Bytes& bytes : received) receive(bytes);
+  for (std::size_t i = 0; i < received.size(); ++i) {
+    const Bytes sent = pattern(i % 40, i);
+    const auto inject = i % 30 == 29 ? &Endpoint::inject : &Endpoint::inject_more;
+    ASSERT_EQ((cluster_[0].*inject)(1, sent.data(), sent.size(), 5, i), Status::ok);
+  }
+  cluster_[0].flush();
+  for (std::size_t i = 0; i < received.size(); ++i) {
+    const Completion completion = cluster_.wait(1, &received[i]);
+    received[i].resize(completion.length);
+    ASSERT_EQ(completion.data, i);
+    ASSERT_EQ(received[i], pattern(i % 40, i));
+  }
+}
+
 TEST_P(Express, EveryMessageOfAConfirmedBurstIsConfirmedAndHeld) {
   const std::vector<Bytes> sent(40, pattern(8, 1));
   for (const Bytes& bytes : sent) cluster_.send(0, 1, bytes, 9, Flags::confirm);
