@@ -143,7 +143,9 @@ TEST(Network, PacketsFromAnEarlierJobAnotherVersionOrGarbageAreDroppedAndCounted
     me.join_pair();
     if (me.rank == 0) send_foreign_packets(me);
     me.stream(1 - me.rank, 30);
-    expect_one_notice({"packets of version 2", "speaks version 1", "install the same"});
+    expect_one_notice({fmt::format("packets of version {}", lane::protocol_version + 1),
+                       fmt::format("speaks version {}", lane::protocol_version),
+                       "install the same"});
   });
 }
 
