@@ -35,7 +35,7 @@ Result<> IdState::move_qp(std::initializer_list<ibv_qp_state> states,
 }
 
 void IdState::flush_qp() {
-  // Every state may move there, unless the device has gone, and then nothing is left to flush.
+  // This fails only in RESET or when the device has gone, and then nothing is left to flush.
   if (queues_.qp() != nullptr && !is_datagram()) std::ignore = queues_.qp()->move_to(IBV_QPS_ERR);
 }
 
