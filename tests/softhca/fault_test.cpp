@@ -74,6 +74,7 @@ TEST(Fault, AnOutageBreaksOnlyConnectionsWhoseRetriesRunOut) {
 }
 
 TEST(Fault, APortGoesDownAndComesBackWithEvents) {
+  if (!on_fabric("--link ib")) return;  // Its own, since the port joins no group for a while after.
   Datagrams link;
   ASSERT_EQ(link.b.receive(link.to, 0, 100), 0);
   control("port-down --node 1");
