@@ -1,7 +1,7 @@
 // Times MPI_Bcast beside the host MPI's own broadcast, in one job and in alternating batches.
-// With Weft's library preloaded, MPI_Bcast is Weft's and PMPI_Bcast the host's.
 //
 //   bcast_bench-<mpi> [SECONDS for each figure]
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <algorithm>
@@ -17,10 +17,19 @@ namespace {
 
 constexpr std::array<std::size_t, 8> bcast_sizes = {8,        64,        1 << 10, 8 << 10,
                                                     64 << 10, 256 << 10, 1 << 20, 4 << 20};
-constexpr std::array contenders = {MPI_Bcast, PMPI_Bcast};
 constexpr int batches = 5;
 
 using Broadcast = decltype(&MPI_Bcast);
+
+/// Weft's library takes the place of PMPI_Bcast too, so the host's is sought in the host alone.
+Broadcast hosts_broadcast() {
+  Dl_info host{};
+  ::dladdr(::dlsym(RTLD_DEFAULT, "PMPI_Wtime"), &host);
+  return reinterpret_cast<Broadcast>(
+      ::dlsym(::dlopen(host.dli_fname, RTLD_NOW | RTLD_NOLOAD), "PMPI_Bcast"));
+}
+
+const std::array<Broadcast, 2> contenders = {MPI_Bcast, hosts_broadcast()};
 
 /// Seconds for one broadcast. When roots take turns, each must wait for the one before it.
 double time_batch(Broadcast broadcast, std::size_t size, int count, bool rotating) {
@@ -59,8 +68,8 @@ std::array<double, 2> compare(std::size_t size, bool rotating, double seconds) {
 void print_table(double seconds) {
   int rank = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  time_batch(MPI_Bcast, 8, 100, true);  // Groups and connections are made before the clock runs.
-  time_batch(PMPI_Bcast, 8, 100, true);
+  // Groups and connections are made before the clock runs.
+  for (const Broadcast broadcast : contenders) time_batch(broadcast, 8, 100, true);
   if (rank == 0) {
     std::printf(
         "Microseconds for one broadcast\n\n"
