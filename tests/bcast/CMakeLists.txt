@@ -26,6 +26,7 @@ function(weft_add_preload_programs mpi)
     add_library(profiler${hidden}-${mpi} SHARED profiler.cpp)
     string(REGEX REPLACE "^_" "" definition "${hidden}")
     target_compile_definitions(profiler${hidden}-${mpi} PRIVATE ${definition})
+    target_include_directories(profiler${hidden}-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
     target_link_libraries(profiler${hidden}-${mpi} PRIVATE Mpi::${mpi} ${CMAKE_DL_LIBS})
   endforeach()
 

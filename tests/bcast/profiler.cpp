@@ -1,20 +1,17 @@
 // A PMPI profiler that counts calls. Built with HIDES_BCAST or HIDES_INIT, it takes that function
 // straight from the MPI library, past whatever is preloaded.
-#include <dlfcn.h>
 #include <mpi.h>
 
 #include <cstdio>
 
+#include "tests/mpi/host_symbols.hpp"
+
 namespace {
+
+using weft::mpi_test::from_the_mpi;
 
 int inits = 0;
 int bcasts = 0;
-
-[[maybe_unused]] void* from_the_mpi(const char* name) {
-  Dl_info library;
-  ::dladdr(::dlsym(RTLD_NEXT, "PMPI_Comm_rank"), &library);
-  return ::dlsym(::dlopen(library.dli_fname, RTLD_NOW | RTLD_NOLOAD), name);
-}
 
 }  // namespace
 

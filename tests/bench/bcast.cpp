@@ -1,7 +1,6 @@
 // Times MPI_Bcast beside the host MPI's own broadcast, in one job and in alternating batches.
 //
 //   bcast_bench-<mpi> [SECONDS for each figure]
-#include <dlfcn.h>
 #include <mpi.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "tests/mpi/host_symbols.hpp"
 #include "tests/mpi/payload.hpp"
 
 namespace weft::bench {
@@ -22,14 +22,8 @@ constexpr int batches = 5;
 using Broadcast = decltype(&MPI_Bcast);
 
 /// Weft's library takes the place of PMPI_Bcast too, so the host's is sought in the host alone.
-Broadcast hosts_broadcast() {
-  Dl_info host{};
-  ::dladdr(::dlsym(RTLD_DEFAULT, "PMPI_Wtime"), &host);
-  return reinterpret_cast<Broadcast>(
-      ::dlsym(::dlopen(host.dli_fname, RTLD_NOW | RTLD_NOLOAD), "PMPI_Bcast"));
-}
-
-const std::array<Broadcast, 2> contenders = {MPI_Bcast, hosts_broadcast()};
+const std::array<Broadcast, 2> contenders = {
+    MPI_Bcast, reinterpret_cast<Broadcast>(mpi_test::from_the_mpi("PMPI_Bcast"))};
 
 /// Seconds for one broadcast. When roots take turns, each must wait for the one before it.
 double time_batch(Broadcast broadcast, std::size_t size, int count, bool rotating) {
