@@ -137,8 +137,7 @@ void a_session_has_its_own_context_ids() {
   MPI_Session_finalize(&session);
 }
 
-// The second starts after Open MPI has closed its components. With several ranks, Open MPI 5.0.11
-// can hang there on any transport.
+// The second starts after Open MPI has closed its components.
 void a_session_follows_the_last() {
   for (int round = 0; round < 2; ++round) {
     MPI_Session session = MPI_SESSION_NULL;
