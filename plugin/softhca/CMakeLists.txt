@@ -17,6 +17,7 @@ add_library(weft_soft_fabric STATIC
   fabric/responder.cpp
   fabric/subnet.cpp
   fabric/sync.cpp
+  fabric/timing.cpp
 )
 target_include_directories(weft_soft_fabric PUBLIC ${PROJECT_SOURCE_DIR} ${ibverbs_INCLUDE_DIRS})
 target_link_libraries(weft_soft_fabric PUBLIC Threads::Threads)

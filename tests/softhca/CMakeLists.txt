@@ -6,7 +6,7 @@ target_link_libraries(softhca_rig PUBLIC PkgConfig::ibverbs PkgConfig::rdmacm GT
 weft_add_gtest(softhca_test
   SOURCES
     completion_test.cpp connected_test.cpp datagram_test.cpp fault_test.cpp memory_test.cpp
-    multicast_test.cpp process_test.cpp queue_pair_test.cpp xrc_test.cpp
+    multicast_test.cpp process_test.cpp queue_pair_test.cpp timing_test.cpp xrc_test.cpp
   LIBRARIES softhca_rig
   LABELS softhca threads
   SOFT --nodes 3)

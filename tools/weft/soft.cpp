@@ -34,6 +34,7 @@ struct SoftOptions {
   bool first_port_down = false;
   bool no_ip = false;
   bool routed = false;
+  bool timed = false;
   bool needs_fork_init = false;
   bool no_process_vm = false;
   bool explain = false;
@@ -76,6 +77,7 @@ Result<soft::Configuration> fabric_configuration(const SoftOptions& options) {
       .seed = options.seed,
       .memlock = options.memlock.value_or(soft::unlimited),
       .routed = options.routed,
+      .timed = options.timed,
       .process_vm = !options.no_process_vm,
       .needs_fork_init = options.needs_fork_init,
       .explain = options.explain || (explain != nullptr && std::string_view(explain) == "1")};
@@ -239,6 +241,7 @@ std::vector<Option> soft_options(SoftOptions& to) {
       {"--no-ip", "The ports have no IP address", &to.no_ip},
       {"--ipoib", "The IPoIB interfaces: ipv4 (default), link-local, no-address, down or absent",
        &to.ipoib, "STATE"},
+      {"--timed", "Impose the ports' rates, a wire latency and the cost of registering", &to.timed},
       {"--routed", "RoCE nodes are a router apart", &to.routed},
       {"--needs-fork-init", "As on old kernels, fork breaks regions unless ibv_fork_init ran",
        &to.needs_fork_init},

@@ -33,6 +33,7 @@ struct Configuration {
   std::uint64_t seed = 1;
   std::uint64_t memlock = unlimited;
   bool routed = false;
+  bool timed = false;
   bool process_vm = true;
   bool needs_fork_init = false;
   bool explain = false;

@@ -48,6 +48,7 @@ struct Port : PortSettings {
   std::atomic<std::uint8_t> lid_changes, gid_changes, pkey_changes;
   std::atomic<std::uint32_t> registration;  ///< Grows whenever the port loses its memberships.
   std::atomic<Nanoseconds> ipoib_back_at;
+  std::atomic<Nanoseconds> sends_until, receives_until;  ///< On a timed fabric.
 
   std::uint16_t lid() const;
   std::uint64_t guid() const;

@@ -1,6 +1,7 @@
 // Protection domains and memory regions.
 #include <sys/mman.h>
 
+#include "plugin/softhca/fabric/timing.hpp"
 #include "plugin/softhca/verbs/operations.hpp"
 
 namespace weft::soft {
@@ -58,6 +59,14 @@ Region& region_of(const Driver& driver, std::uint32_t key) {
   return driver.process->regions[key >> key_generation_bits];
 }
 
+/// Keeps the processor busy, as the kernel would, while the HCA goes on.
+void spend(Nanoseconds time, Call& call) {
+  call.lock.unlock();
+  for (const Nanoseconds end = now() + time; now() < end;) {
+  }
+  call.lock.lock();
+}
+
 void count_registration(Driver& driver, std::uint64_t bytes) {
   ever_registered = true;
   fabric().registered_bytes.raise(bytes);
@@ -108,12 +117,14 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uin
     return refuse(EINVAL, "ibv_reg_mr: a length of %zu is not valid", length);
   }
   const std::uint64_t bytes = (start % page + length + page - 1) / page * page;
+  if (fabric().configuration.timed) spend(registration_time(bytes), call);
   if (const int error = check_memlock(call.driver, bytes)) return Failure{error};
   call.lock.unlock();
   const bool mapped =
       touch_pages(start - start % page, bytes, (access & IBV_ACCESS_LOCAL_WRITE) != 0);
   call.lock.lock();
   if (!mapped) return refuse(EFAULT, "ibv_reg_mr: %p is unmapped or lacks the rights", address);
+  if (fabric().configuration.timed) spend(registration_time(bytes), call);
   if (const int error = check_memlock(call.driver, bytes)) return Failure{error};
   const std::uint32_t key = take_key(call.driver);
   if (key == 0) return refuse(ENOMEM, "ibv_reg_mr: the process has too many regions");

@@ -112,6 +112,8 @@ struct WaitingRequest {
   ibv_send_wr request;
   std::uint32_t sequence;
   Nanoseconds due;
+  Nanoseconds completes_at;  ///< If not 0, a read that is carried out before its time is up.
+  bool is_done;
   std::vector<ibv_sge> entries;
   std::vector<std::byte> inline_data;
   std::weak_ptr<const Path> path;

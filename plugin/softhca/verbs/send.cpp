@@ -2,6 +2,7 @@
 // behind it, and is tried again by whoever polls next or by the engine thread.
 #include <algorithm>
 
+#include "plugin/softhca/fabric/timing.hpp"
 #include "plugin/softhca/verbs/operations.hpp"
 
 namespace weft::soft {
@@ -169,6 +170,20 @@ void make_wait(Driver& driver, QueuePair& queue_pair, const ibv_send_wr& request
   }
 }
 
+// The processor's copy stands for the HCA's, which takes no time beyond the wire's. So a read is
+// carried out early, and only its completion waits.
+void start_timed_request(Driver& driver, QueuePair& queue_pair, const ibv_send_wr& request,
+                         const Path& path, Nanoseconds start) {
+  Port& own = fabric().ports[queue_pair.record->port];
+  Port* other = path.destination != no_port ? &fabric().ports[path.destination] : nullptr;
+  if (!fetches(request) || other == nullptr) {
+    return make_wait(driver, queue_pair, request, book_wire(own, other, length_of(request), start));
+  }
+  make_wait(driver, queue_pair, request, start);
+  queue_pair.waiting.back().completes_at =
+      book_wire(*other, &own, length_of(request), start + wire_latency);
+}
+
 void start_request(Driver& driver, QueuePair& queue_pair, const ibv_send_wr& request) {
   const Path* path = queue_pair.qp_type == IBV_QPT_UD
                          ? static_cast<AddressHandle*>(request.wr.ud.ah)->path.get()
@@ -176,8 +191,12 @@ void start_request(Driver& driver, QueuePair& queue_pair, const ibv_send_wr& req
   ++queue_pair.posted_sends;
   count_request(driver, queue_pair, request, path);
   const Nanoseconds delay = fabric().faults.delay.load(std::memory_order_relaxed);
-  if (delay != 0 || !queue_pair.waiting.empty()) {
+  if (delay != 0 || !queue_pair.waiting.empty() || fabric().configuration.timed) {
     const auto wait = static_cast<Nanoseconds>(delay * (1 + driver.random()) / 2);
+    if (fabric().configuration.timed) {
+      return start_timed_request(driver, queue_pair, request,
+                                 path != nullptr ? *path : queue_pair.path, later_by(wait));
+    }
     return make_wait(driver, queue_pair, request, later_by(wait));
   }
   const Outcome outcome = execute(driver, queue_pair, request, path);
@@ -212,8 +231,12 @@ Nanoseconds run_waiting_requests(Driver& driver, QueuePair& queue_pair, Nanoseco
   for (; !queue_pair.waiting.empty(); queue_pair.waiting.pop_front()) {
     WaitingRequest& head = queue_pair.waiting.front();
     if (head.due > time && queue_pair.record->state == IBV_QPS_RTS) return head.due;
-    const Outcome outcome = execute(driver, queue_pair, head.request, head.path.lock().get());
+    const Outcome outcome = head.is_done && queue_pair.record->state == IBV_QPS_RTS
+                                ? Outcome{}
+                                : execute(driver, queue_pair, head.request, head.path.lock().get());
     if (outcome.retry_after != 0) return head.due = later_by(outcome.retry_after);
+    head.is_done = outcome.status == IBV_WC_SUCCESS;
+    if (head.is_done && head.completes_at > time) return head.due = head.completes_at;
     finish_request(driver, queue_pair, head.request, head.sequence, outcome.status);
   }
   return forever;
