@@ -31,6 +31,11 @@ std::byte* store(std::byte* to, const T& value) {
   return to + sizeof value;
 }
 
+template <typename T>
+ByteView bytes_of(const T& value) {
+  return std::as_bytes(std::span(&value, 1));
+}
+
 /// Moves a T off the front of `bytes`; false if they are too few.
 template <typename T>
 bool take(ByteView& bytes, T& value) {

@@ -6,7 +6,9 @@
 #include <unistd.h>
 
 #include <array>
+#include <cerrno>
 #include <charconv>
+#include <csignal>
 #include <cstdlib>
 #include <cstring>
 #include <random>
@@ -28,6 +30,15 @@ std::optional<std::uint32_t> first_number_in(std::initializer_list<const char*> 
   return std::nullopt;
 }
 
+std::uint64_t namespace_identity(const char* path) {
+  std::array<char, 64> boot{};
+  const Descriptor file(::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  const bool known = file && ::read(file.get(), boot.data(), boot.size() - 1) > 0;
+  struct stat space {};
+  ::stat(path, &space);
+  return stable_hash(fmt::format("{} {}", known ? boot.data() : host_name(), space.st_ino));
+}
+
 }  // namespace
 
 std::uint64_t random_id() {
@@ -47,13 +58,18 @@ std::string host_name() {
 }
 
 std::uint64_t node_identity(const Settings& settings) {
-  if (!settings.node_id.empty()) return stable_hash(settings.node_id);
-  std::array<char, 64> boot{};
-  const Descriptor file(::open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
-  const bool known = file && ::read(file.get(), boot.data(), boot.size() - 1) > 0;
-  struct stat network {};
-  ::stat("/proc/self/ns/net", &network);
-  return stable_hash(fmt::format("{} {}", known ? boot.data() : host_name(), network.st_ino));
+  return settings.node_id.empty() ? namespace_identity("/proc/self/ns/net")
+                                  : stable_hash(settings.node_id);
+}
+
+std::uint32_t process_space() {
+  constexpr const char* own = "/proc/self/ns/pid";
+  return ::access(own, F_OK) == 0 ? namespace_identity(own) >> 32 : random_id();
+}
+
+bool has_ended(std::uint32_t process) {
+  const auto id = static_cast<pid_t>(process);
+  return id > 0 && ::kill(id, 0) != 0 && errno == ESRCH;
 }
 
 std::string job_name() {

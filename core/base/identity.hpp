@@ -20,6 +20,11 @@ std::string host_name();
 /// Equal for processes that may share memory: NODE_ID, or the boot id and network namespace.
 std::uint64_t node_identity(const Settings& settings);
 
+/// Equal for processes that see the same process under the same id.
+std::uint32_t process_space();
+/// True only if no process of this space has the id.
+bool has_ended(std::uint32_t process);
+
 /// What the launcher calls this job on every node; empty if it gives no name.
 std::string job_name();
 

@@ -34,7 +34,7 @@ class Watch {
 
   /// Also calls back once at `time`, replacing any earlier deadline. Safe on any thread.
   void wake_at(Time time) const;
-  /// The same, but pays a system call so that the thread does not stir at the earlier deadline.
+  /// The same, but pays a system call so that the thread does not wake at the earlier deadline.
   void sleep_until(Time time) const;
 
  private:

@@ -39,6 +39,8 @@ std::vector<Setting> make_settings_table() {
       {"DEVICE",
        text_field(&Settings::device, "devices or ports, such as mlx5_0 or mlx5_0:1,mlx5_2:1"),
        "The ports to choose the nearest from; unset, all"},
+      {"MAX_RAILS", number_field(&Settings::max_rails, 1, 4),
+       "The most ports that carry one process's traffic at once; other usable ports stand by"},
       {"NODE_ID", text_field(&Settings::node_id, "any text"),
        "Processes with equal values share memory; unset, the boot id and network namespace"},
       {"STATS", text_field(&Settings::stats, "a folder"),

@@ -112,8 +112,41 @@ Json process_json() {
   return json;
 }
 
-std::string statistics_text(const Statistics& statistics) {
+void add_rails(RailReport& total, const RailReport& more) {
+  for (const RailStatistics& rail : more.rails) {
+    auto sum = std::ranges::find(total.rails, rail.port, &RailStatistics::port);
+    if (sum == total.rails.end()) sum = total.rails.insert(sum, {.port = rail.port});
+    sum->role = rail.role;
+    add_traffic(sum->sent, rail.sent);
+    sum->read_bytes += rail.read_bytes;
+  }
+  total.moves.insert(total.moves.end(), more.moves.begin(), more.moves.end());
+  total.broken_connections += more.broken_connections;
+  total.replayed_frames += more.replayed_frames;
+}
+
+void put_rails(Json& json, const RailReport& report) {
+  Json& rails = json["rails"] = Json::array();
+  for (const RailStatistics& rail : report.rails) {
+    Json& entry = rails.emplace_back(traffic_json(rail.sent));
+    entry["port"] = rail.port;
+    entry["role"] = to_string(rail.role);
+    entry["read_bytes"] = rail.read_bytes;
+  }
+  Json& moves = json["moves"] = Json::array();
+  for (const RailMove& move : report.moves) {
+    moves.push_back({{"time", std::chrono::system_clock::to_time_t(move.time)},
+                     {"from", move.from},
+                     {"to", move.to},
+                     {"cause", move.cause}});
+  }
+  json["connections"]["broken"] = report.broken_connections;
+  json["replayed_frames"] = report.replayed_frames;
+}
+
+std::string statistics_text(const Statistics& statistics, const RailReport& rails) {
   Json json = process_json();
+  put_rails(json, rails);
   json["port"] = statistics.port;
   json["self"] = traffic_json(statistics.self);
   for (const Lane lane : all_lanes) {
@@ -175,6 +208,7 @@ struct ProcessTotals {
   pid_t process = 0;
   std::string file_name;
   Statistics statistics;
+  RailReport rails;
 };
 
 }  // namespace
@@ -189,12 +223,12 @@ void add_statistics(Statistics& total, const Statistics& more) {
   add_peers(total.peers, more.peers);
 }
 
-Result<> write_statistics_file(const Statistics& statistics, const std::string& folder,
-                               const std::string& name) {
+Result<> write_statistics_file(const Statistics& statistics, const RailReport& rails,
+                               const std::string& folder, const std::string& name) {
   make_folders(folder);
   const std::string path = fmt::format("{}/{}", folder, name);
   const std::string draft = fmt::format("{}/.{}.part", folder, name);
-  const std::string text = statistics_text(statistics);
+  const std::string text = statistics_text(statistics, rails);
   if (auto fits = check_file_limit(text.size(), "writing statistics"); !fits) return fits;
   if (write_new_file(draft, text) && ::rename(draft.c_str(), path.c_str()) == 0) {
     return {};
@@ -208,7 +242,14 @@ void record_route(MpiRoute route) {
   (route == MpiRoute::native ? native_ran : provider_ran) = true;
 }
 
-void record_statistics(const Statistics& statistics) {
+std::string_view to_string(RailRole role) noexcept {
+  constexpr std::array names = {"down", "standby", "listening", "active"};
+  return names.at(static_cast<std::size_t>(role));
+}
+
+void record_statistics(const Statistics& statistics) { record_statistics(statistics, {}); }
+
+void record_statistics(const Statistics& statistics, const RailReport& rails) {
   const Result<Settings>& settings = process_settings();
   if (!settings || settings->stats.empty() || is_another_hosts(settings->stats)) return;
   static auto* const totals = new ProcessTotals;  // Endpoints may close in exit handlers.
@@ -216,10 +257,12 @@ void record_statistics(const Statistics& statistics) {
   if (std::exchange(totals->process, ::getpid()) != ::getpid()) {  // A forked child starts anew.
     totals->file_name = unique_file_name();
     totals->statistics = {};
+    totals->rails = {};
   }
   add_statistics(totals->statistics, statistics);
+  add_rails(totals->rails, rails);
   const auto written =
-      write_statistics_file(totals->statistics, settings->stats, totals->file_name);
+      write_statistics_file(totals->statistics, totals->rails, settings->stats, totals->file_name);
   if (!written) warn_once("statistics", written.error().message);
 }
 

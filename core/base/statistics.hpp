@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "weft/rails.hpp"
 #include "weft/statistics.hpp"
 
 namespace weft {
@@ -10,7 +11,8 @@ namespace weft {
 void add_statistics(Statistics& total, const Statistics& more);
 
 /// Replaces `folder`/`name` in one step, making the folder if need be.
-Result<> write_statistics_file(const Statistics& statistics, const std::string& folder,
-                               const std::string& name);
+Result<> write_statistics_file(const Statistics& statistics, const RailReport& rails,
+                               const std::string& folder, const std::string& name);
+void record_statistics(const Statistics& statistics, const RailReport& rails);
 
 }  // namespace weft

@@ -3,6 +3,7 @@ weft_core_layer(bcast
   agreement.cpp
   broadcast.cpp
   channel.cpp
+  channel_mover.cpp
   datagram.cpp
   engine.cpp
   group.cpp

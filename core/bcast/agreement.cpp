@@ -65,8 +65,8 @@ void Agreement::advance(Time now) {
   if (phase_ != Phase::probing) return;
   if (awaiting_heard_ != 0 || !(heard_ || last_call_)) return probe(now);
 
-  deaf_ = !heard_;
-  if (deaf_) vote_.veto = options_.veto_if_deaf;
+  missed_probe_ = !heard_;
+  if (missed_probe_) vote_.veto = options_.veto_if_unprobed;
   if (position_.is_top()) return decide();
   network_.send(0, ballot(Kind::heard));
   phase_ = Phase::waiting;

@@ -17,7 +17,7 @@ struct Vote {
 struct AgreementOptions {
   Vote own;  ///< The outcome of this member's join.
   /// This member's veto, should no probe reach it.
-  std::string veto_if_deaf = "no multicast packet arrived";
+  std::string veto_if_unprobed = "no multicast packet arrived";
   Duration probe_timeout = std::chrono::seconds(2);
 };
 
@@ -41,7 +41,7 @@ class Agreement {
   /// The whole group's vote, or null while there is none.
   const Vote* verdict() const { return phase_ == Phase::decided ? &vote_ : nullptr; }
   /// This member's veto if it heard no probe; otherwise empty.
-  std::string deafness() const { return deaf_ ? options_.veto_if_deaf : ""; }
+  std::string missed_probe() const { return missed_probe_ ? options_.veto_if_unprobed : ""; }
 
  private:
   enum class Phase : std::uint8_t { joining, probing, waiting, decided };
@@ -62,7 +62,7 @@ class Agreement {
   EdgeSet awaiting_heard_;
   bool heard_;
   bool last_call_ = false;
-  bool deaf_ = false;
+  bool missed_probe_ = false;
   Time next_probe_ = never;
   Duration probed_for_{};
 };

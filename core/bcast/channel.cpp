@@ -29,23 +29,38 @@ Result<std::unique_ptr<Channel>> Channel::open(const Settings& settings, in_addr
                                                std::function<void()> on_arrival) {
   DatagramOptions options = channel_depths;
   options.settings = &settings;
-  auto endpoint = DatagramEndpoint::open(options);
-  if (!endpoint) return fail(endpoint);
-  const auto group = endpoint->join(address);
-  if (!group) return fail(group);
+  auto joined = GroupEndpoint::open(options, address);
+  if (!joined) return fail(joined);
   std::unique_ptr<Channel> channel(
-      new Channel(std::move(*endpoint), *group, std::move(on_arrival)));
+      new Channel(std::move(*joined), options, address, std::move(on_arrival)));
   if (!channel->watch_.started()) return fail(channel->watch_.started());
+  if (auto started = channel->mover_.start(); !started) return fail(started);
   return channel;
 }
 
-Channel::Channel(DatagramEndpoint endpoint, MulticastGroup group, std::function<void()> on_arrival)
-    : endpoint_(std::move(endpoint)),
-      group_(group),
-      watch_(endpoint_.wait_descriptor(), std::move(on_arrival), service::Watch::Trigger::edge) {}
+Channel::Channel(GroupEndpoint joined, const DatagramOptions& options, in_addr address,
+                 std::function<void()> on_arrival)
+    : joined_(std::move(joined)),
+      fragment_size_(std::min(joined_.endpoint.max_size(), max_packet_size) - header_size),
+      on_arrival_(std::move(on_arrival)),
+      move_watch_(-1, on_arrival_),
+      mover_(options, address, joined_.endpoint, [this] { move_watch_.wake_at(Clock::now()); }) {
+  watch_arrivals();
+}
 
-std::size_t Channel::fragment_size() const {
-  return std::min(endpoint_.max_size(), max_packet_size) - header_size;
+void Channel::watch_arrivals() {
+  watch_ = service::Watch(joined_.endpoint.wait_descriptor(), on_arrival_,
+                          service::Watch::Trigger::edge);
+}
+
+// What is lost in a move is repaired like any other loss.
+std::size_t Channel::poll(std::span<Datagram> out) {
+  if (mover_.is_ready()) [[unlikely]] {
+    watch_ = {};
+    mover_.exchange(joined_);
+    watch_arrivals();
+  }
+  return joined_.endpoint.poll(out);
 }
 
 bool Channel::send(const Envelope& envelope, const Packet& packet) {
@@ -53,7 +68,7 @@ bool Channel::send(const Envelope& envelope, const Packet& packet) {
   const std::array segments = {
       iovec{header.data(), header.size()},
       iovec{const_cast<std::byte*>(packet.payload.data()), packet.payload.size()}};
-  return endpoint_.send(group_, {.segments = segments}) != Status::again;
+  return joined_.endpoint.send(joined_.group, {.segments = segments}) != Status::again;
 }
 
 }  // namespace weft::bcast

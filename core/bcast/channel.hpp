@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "core/base/service_thread.hpp"
+#include "core/bcast/channel_mover.hpp"
 #include "core/bcast/packet.hpp"
 #include "weft/datagram.hpp"
 
@@ -25,11 +26,11 @@ class Channel {
   static Result<std::unique_ptr<Channel>> open(const Settings& settings, in_addr address,
                                                std::function<void()> on_arrival);
 
-  std::size_t fragment_size() const;
+  std::size_t fragment_size() const { return fragment_size_; }
   /// False if there is no room just now. Any other failure is a loss, which gets repaired.
   bool send(const Envelope& envelope, const Packet& packet);
-  std::size_t poll(std::span<Datagram> out) { return endpoint_.poll(out); }
-  bool prepare_wait() { return endpoint_.prepare_wait(); }
+  std::size_t poll(std::span<Datagram> out);
+  bool prepare_wait() { return !mover_.is_ready() && joined_.endpoint.prepare_wait(); }
 
   /// Keeps the channel open. It may be dropped on any thread.
   using Share = std::unique_ptr<Channel, void (*)(Channel*)>;
@@ -41,12 +42,17 @@ class Channel {
   bool is_used() const { return users_ > 0; }
 
  private:
-  Channel(DatagramEndpoint endpoint, MulticastGroup group, std::function<void()> on_arrival);
+  Channel(GroupEndpoint joined, const DatagramOptions& options, in_addr address,
+          std::function<void()> on_arrival);
+  void watch_arrivals();
 
-  DatagramEndpoint endpoint_;
-  MulticastGroup group_;
+  GroupEndpoint joined_;
+  std::size_t fragment_size_;
+  std::function<void()> on_arrival_;
   std::atomic<std::size_t> users_ = 0;
   service::Watch watch_;
+  service::Watch move_watch_;
+  ChannelMover mover_;
 };
 
 }  // namespace weft::bcast

@@ -85,7 +85,7 @@ class Broadcaster::Impl final : private bcast::Links::Listener {
   std::vector<Group*> scheduled_;
   std::deque<std::vector<std::byte>> early_;  ///< From neighbours that joined a group first.
   const Group* caller_ = nullptr;             ///< Its news need no signal.
-  std::string deafness_;                      ///< The veto of a probe that never came.
+  std::string missed_probe_;                  ///< The veto of a probe that never came.
   Statistics statistics_;
   Time now_;
   Time deadline_ = never;  ///< No group's is earlier.

@@ -49,8 +49,9 @@ bcast::Channel::Share Broadcaster::Impl::prepare_vote(const bcast::Roster& roste
   bcast::AgreementOptions& agreement = options.agreement;
   if (!options.require_multicast) {
     const std::lock_guard lock(mutex_);
-    agreement.own.veto = deafness_;  // Otherwise every new group would wait for the probes again.
-    if (!deafness_.empty()) return bcast::Channel::none();
+    agreement.own.veto =
+        missed_probe_;  // Otherwise every new group would wait for the probes again.
+    if (!missed_probe_.empty()) return bcast::Channel::none();
   }
   const in_addr address = bcast::choose_address(settings_, roster.leaders);
   auto channel = share_channel(address);
@@ -59,7 +60,7 @@ bcast::Channel::Share Broadcaster::Impl::prepare_vote(const bcast::Roster& roste
     return bcast::Channel::none();
   }
   agreement.own.fragment_size = (*channel)->fragment_size();
-  agreement.veto_if_deaf = fmt::format(
+  agreement.veto_if_unprobed = fmt::format(
       "{} joined the multicast group {} but no probe reached it; check multicast routing or IGMP "
       "snooping with `weft mcast`, or raise FI_WEFT_BCAST_PROBE_TIMEOUT",
       who(roster), bcast::to_string(address));
@@ -107,7 +108,7 @@ void Broadcaster::Impl::catch_up(Group& group, const std::vector<PeerId>& neighb
 
 void Broadcaster::Impl::report_state(const Group& group) {
   const bcast::Member& member = group.member;
-  if (deafness_.empty()) deafness_ = member.agreement().deafness();
+  if (missed_probe_.empty()) missed_probe_ = member.agreement().missed_probe();
   if (!member.position().is_top()) return;  // One voice for the whole group.
   const bcast::Tree& tree = member.position().tree();
   if (member.state() == GroupState::multicast) {

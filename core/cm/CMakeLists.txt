@@ -11,12 +11,12 @@ weft_core_layer(cm
   in_band_arrivals.cpp
   in_band_calls.cpp
   in_band_engine.cpp
-  in_band_transport.cpp
+  in_band_backend.cpp
   ipoib.cpp
   join.cpp
   mad.cpp
   multicast.cpp
   rdmacm.cpp
   rdmacm_events.cpp
-  rdmacm_transport.cpp
+  rdmacm_backend.cpp
 )

@@ -132,7 +132,7 @@ void Id::destroy_qp() {
 Result<> Id::create_srq(const SrqOptions& options) {
   return locked([&](IdState& id) {
     const auto ready = id.require_device("create an SRQ");
-    return ready ? id.queues().create_srq(id.transport().device(), options) : ready;
+    return ready ? id.queues().create_srq(id.backend().device(), options) : ready;
   });
 }
 
@@ -140,7 +140,7 @@ Result<> Id::share_srq(const Id& owner) {
   const auto srq = owner.locked([](IdState& id) { return id.queues().srq_share(); });
   return locked([&](IdState& id) {
     const auto ready = id.require_device("share an SRQ");
-    return ready ? id.queues().adopt_srq(id.transport().device(), srq) : ready;
+    return ready ? id.queues().adopt_srq(id.backend().device(), srq) : ready;
   });
 }
 
@@ -155,7 +155,7 @@ Result<verbs::Transition> Id::qp_attributes(ibv_qp_state state) const {
   return locked([&](IdState& id) { return id.qp_attributes(state); });
 }
 
-IdKey Id::key() const { return state_ != nullptr ? state_->transport().key : IdKey{}; }
+IdKey Id::key() const { return state_ != nullptr ? state_->backend().key : IdKey{}; }
 PortSpace Id::space() const { return state_ != nullptr ? state_->traits().space : PortSpace{}; }
 QpType Id::type() const { return state_ != nullptr ? state_->traits().type : QpType{}; }
 
@@ -168,29 +168,28 @@ void Id::set_context(void* context) {
 }
 
 Address Id::local_address() const {
-  return locked([](IdState& id) { return id.transport().local_address(); });
+  return locked([](IdState& id) { return id.backend().local_address(); });
 }
 
 Address Id::remote_address() const {
-  return locked([](IdState& id) { return id.transport().remote_address(); });
+  return locked([](IdState& id) { return id.backend().remote_address(); });
 }
 
 ibv_context* Id::device() const {
   return locked([](IdState& id) {
-    return id.transport().device() ? id.transport().device()->context() : nullptr;
+    return id.backend().device() ? id.backend().device()->context() : nullptr;
   });
 }
 
 std::uint8_t Id::port_number() const {
-  return locked([](IdState& id) { return id.transport().port_number(); });
+  return locked([](IdState& id) { return id.backend().port_number(); });
 }
 
 ibv_pd* Id::protection_domain() const {
   return locked([](IdState& id) {
     ibv_pd* in_use = id.queues().protection_domain();
-    return in_use == nullptr && id.transport().device()
-               ? id.transport().device()->protection_domain()
-               : in_use;
+    return in_use == nullptr && id.backend().device() ? id.backend().device()->protection_domain()
+                                                      : in_use;
   });
 }
 

@@ -148,38 +148,38 @@ void ChannelState::settle() {
   ringing_ ? ::eventfd_write(doorbell_.get(), count) : ::eventfd_read(doorbell_.get(), &count);
 }
 
-IdState& ChannelState::add(const IdTraits& traits, std::unique_ptr<Transport> transport,
+IdState& ChannelState::add(const IdTraits& traits, std::unique_ptr<Backend> backend,
                            IdState::Phase phase) {
   const IdKey key{++last_key_};
-  transport->key = key;
-  return ids_.try_emplace(key, traits, std::move(transport), phase).first->second;
+  backend->key = key;
+  return ids_.try_emplace(key, traits, std::move(backend), phase).first->second;
 }
 
 Result<Id> ChannelState::create_id(const IdOptions& options) {
   const auto traits = check_id_options(options, options_.engine);
   if (!traits) return fail(traits);
   const std::lock_guard lock(mutex_);
-  std::unique_ptr<Transport> transport;
+  std::unique_ptr<Backend> backend;
   // An IPOIB id only joins groups, which is the kernel's work on either engine.
   if (in_band_ && traits->space != PortSpace::ipoib) {
-    transport = std::make_unique<InBandTransport>(*in_band_, *traits);
+    backend = std::make_unique<InBandBackend>(*in_band_, *traits);
   } else if (const auto kernel = open_rdmacm()) {
-    auto joiner = std::make_unique<RdmacmTransport>(**kernel, *traits);
+    auto joiner = std::make_unique<RdmacmBackend>(**kernel, *traits);
     if (datagrams_ != nullptr && datagrams_->port().link_layer == verbs::LinkLayer::infiniband) {
       joiner->prefer(datagrams_->port());
     }
-    transport = std::move(joiner);
+    backend = std::move(joiner);
   } else {
     return fail(kernel);
   }
-  IdState& id = add(*traits, std::move(transport), IdState::Phase::idle);
+  IdState& id = add(*traits, std::move(backend), IdState::Phase::idle);
   id.context = options.context;
   return Id(shared_from_this(), &id);
 }
 
 void ChannelState::destroy(IdState& id) {
   const std::lock_guard lock(mutex_);
-  const IdKey key = id.transport().key;
+  const IdKey key = id.backend().key;
   if (id.phase() == IdState::Phase::listening) {
     for (const Waiting& waiting : events_) {
       if (waiting.event.id == key) ids_.erase(waiting.request);
@@ -194,10 +194,10 @@ void ChannelState::post(IdKey id, Event event) {
   events_.push_back({std::move(event)});
 }
 
-void ChannelState::admit(IdKey listener, std::unique_ptr<Transport> request, Event event) {
+void ChannelState::admit(IdKey listener, std::unique_ptr<Backend> request, Event event) {
   IdState& id = add(ids_.at(listener).traits(), std::move(request), IdState::Phase::requested);
   post(listener, std::move(event));
-  events_.back().request = id.transport().key;
+  events_.back().request = id.backend().key;
 }
 
 std::optional<Event> ChannelState::take_event() {

@@ -8,7 +8,7 @@
 #include "core/base/service_thread.hpp"
 #include "core/cm/datagram_carrier.hpp"
 #include "core/cm/id_state.hpp"
-#include "core/cm/in_band_transport.hpp"
+#include "core/cm/in_band_backend.hpp"
 
 namespace weft::cm {
 
@@ -40,7 +40,7 @@ class ChannelState final : public EventSink, public std::enable_shared_from_this
   }
 
   void post(IdKey id, Event event) override;
-  void admit(IdKey listener, std::unique_ptr<Transport> request, Event event) override;
+  void admit(IdKey listener, std::unique_ptr<Backend> request, Event event) override;
 
  private:
   struct Waiting {
@@ -51,7 +51,7 @@ class ChannelState final : public EventSink, public std::enable_shared_from_this
   Result<> open_in_band();
   void start_in_band(std::shared_ptr<Carrier> carrier);
   Result<RdmacmEngine*> open_rdmacm();
-  IdState& add(const IdTraits& traits, std::unique_ptr<Transport> transport, IdState::Phase phase);
+  IdState& add(const IdTraits& traits, std::unique_ptr<Backend> backend, IdState::Phase phase);
   std::optional<Event> take_event();
   void serve_in_band();
   void progress_rdmacm();

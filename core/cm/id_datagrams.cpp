@@ -34,7 +34,7 @@ Result<> IdState::join(const Address& group, JoinMode mode) {
     return fail(Status::in_use, "the id has already joined {}", to_string(group));
   }
   auto done = require_device("join");
-  if (done) done = transport_->join(group, mode);
+  if (done) done = backend_->join(group, mode);
   if (done) groups_[group].mode = mode;
   return done;
 }
@@ -45,7 +45,7 @@ Result<> IdState::leave(const Address& group) {
     return fail(Status::not_found, "the id has not joined {}", to_string(group));
   detach(found->second);
   groups_.erase(found);
-  transport_->leave(group);
+  backend_->leave(group);
   if (groups_.empty() && phase_ != Phase::established) qkey_.reset();
   return {};
 }
@@ -77,7 +77,7 @@ Result<> IdState::attach_groups() {
     Member& member = group.second;
     if (!member.joined || member.attached || member.mode == JoinMode::send_only) continue;
     if (const int error = ibv_attach_mcast(queues_.qp()->get(), &member.gid, member.lid)) {
-      return transport_->device()->failure(error, "attach a QP to group " + to_string(group.first));
+      return backend_->device()->failure(error, "attach a QP to group " + to_string(group.first));
     }
     member.attached = true;
   }

@@ -16,7 +16,7 @@ Result<verbs::Transition> IdState::qp_attributes(ibv_qp_state state) const {
     return fail(Status::invalid_state,
                 "the attributes of RTR and RTS come with connect_request or connect_response");
   }
-  auto transition = transport_->transition(state);
+  auto transition = backend_->transition(state);
   if (transition && qkey_) transition->attributes.qkey = raw(*qkey_);
   return transition;
 }
@@ -44,7 +44,7 @@ Result<> IdState::create_qp(const QpOptions& options) {
   if (done && !is_datagram()) {
     done = require("create a QP", {Phase::resolved, Phase::requested, Phase::idle, Phase::bound});
   }
-  if (done) done = queues_.create_qp(transport_->device(), options);
+  if (done) done = queues_.create_qp(backend_->device(), options);
   if (!done) return done;
   done =
       is_datagram() ? move_qp({IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) : move_qp({IBV_QPS_INIT});
@@ -67,12 +67,12 @@ void IdState::on_response(Event& event) {
   event.kind = done ? EventKind::established : EventKind::connect_error;
   if (done) return;
   event.error = done.error();
-  std::ignore = transport_->reject({});  // It only spares the peer its time-out.
+  std::ignore = backend_->reject({});  // It only spares the peer its time-out.
   on_failure(event);
 }
 
 void IdState::on_failure(Event& event) {
-  const std::string peer = to_string(transport_->remote_address());
+  const std::string peer = to_string(backend_->remote_address());
   if (event.kind == EventKind::rejected) {
     event.error = describe_rejection(event.reason, peer);
   } else if (event.kind == EventKind::unreachable) {

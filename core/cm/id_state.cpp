@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "core/cm/in_band_transport.hpp"
+#include "core/cm/in_band_backend.hpp"
 
 namespace weft::cm {
 
@@ -52,16 +52,16 @@ Result<IdTraits> check_id_options(const IdOptions& options, Engine engine) {
   return IdTraits{options.space, type, options.qkey, options.exclusive};
 }
 
-IdState::IdState(const IdTraits& traits, std::unique_ptr<Transport> transport, Phase phase)
+IdState::IdState(const IdTraits& traits, std::unique_ptr<Backend> backend, Phase phase)
     : traits_(traits),
       phase_(phase),
       knows_peer_qp_(phase == Phase::requested),
-      transport_(std::move(transport)),
+      backend_(std::move(backend)),
       queues_(traits.type) {}
 
 IdState::~IdState() {
   destroy_qp();
-  if (phase_ == Phase::requested) std::ignore = transport_->reject({});
+  if (phase_ == Phase::requested) std::ignore = backend_->reject({});
 }
 
 Result<> IdState::require(std::string_view call, std::initializer_list<Phase> phases) const {
@@ -84,7 +84,7 @@ Result<> IdState::require(std::string_view call, std::initializer_list<Phase> ph
 }
 
 Result<> IdState::require_device(std::string_view call) const {
-  if (transport_->device() && phase_ != Phase::resolving) return {};
+  if (backend_->device() && phase_ != Phase::resolving) return {};
   return fail(Status::invalid_state,
               "cannot {}: the id has no device yet; bind it to the address of an RDMA port, or "
               "wait for address_resolved",
@@ -104,7 +104,7 @@ Result<> IdState::advance(Result<> outcome, Phase phase) {
 
 Result<> IdState::bind(const Address& local) {
   if (auto allowed = require("bind", {Phase::idle}); !allowed) return allowed;
-  return advance(transport_->bind(local), Phase::bound);
+  return advance(backend_->bind(local), Phase::bound);
 }
 
 Result<> IdState::listen(std::uint32_t backlog) {
@@ -115,13 +115,13 @@ Result<> IdState::listen(std::uint32_t backlog) {
   auto done = refuse_ipoib("listen");
   if (done && phase_ == Phase::idle) done = bind({verbs::gid_of_ipv4(0)});
   if (done) done = require("listen", {Phase::bound});
-  return done ? advance(transport_->listen(backlog), Phase::listening) : done;
+  return done ? advance(backend_->listen(backlog), Phase::listening) : done;
 }
 
 Result<> IdState::resolve(const Address& remote) {
   auto allowed = require("resolve", {Phase::idle, Phase::bound});
   if (allowed && !remote.is_multicast()) allowed = refuse_ipoib("resolve a host");
-  return allowed ? advance(transport_->resolve(remote), Phase::resolving) : allowed;
+  return allowed ? advance(backend_->resolve(remote), Phase::resolving) : allowed;
 }
 
 /// Checks an offer, and fills in the id's own QP.
@@ -156,14 +156,14 @@ Result<> IdState::connect(ConnectOptions options) {
   }
   auto done = refuse_ipoib("connect");
   if (done) done = require("connect", {Phase::resolved});
-  if (done && transport_->remote_address().is_multicast()) {
+  if (done && backend_->remote_address().is_multicast()) {
     done = fail(Status::invalid_argument, "cannot connect to a multicast group; join it");
   }
   const std::size_t field =
       is_datagram() ? sizeof(LookupRequest::private_data) : sizeof(Request::private_data);
   if (done) done = check_private_data(options.private_data, field - ip_header_size, "connect");
   if (done) done = complete(options, "connect");
-  return done ? advance(transport_->connect(options), Phase::connecting) : done;
+  return done ? advance(backend_->connect(options), Phase::connecting) : done;
 }
 
 Result<> IdState::accept(ConnectOptions options) {
@@ -176,7 +176,7 @@ Result<> IdState::accept(ConnectOptions options) {
     done = move_qp({IBV_QPS_RTR, IBV_QPS_RTS}, options.initiator_depth);
   }
   if (!done) return done;
-  return advance(transport_->accept(options), is_datagram() ? Phase::established : Phase::accepted);
+  return advance(backend_->accept(options), is_datagram() ? Phase::established : Phase::accepted);
 }
 
 Result<> IdState::reject(std::span<const std::byte> private_data) {
@@ -184,17 +184,17 @@ Result<> IdState::reject(std::span<const std::byte> private_data) {
       is_datagram() ? sizeof(LookupReply::private_data) : sizeof(Reject::private_data);
   auto done = require("reject", {Phase::requested, Phase::responded});
   if (done) done = check_private_data(private_data, room, "reject");
-  return done ? advance(transport_->reject(private_data), Phase::failed) : done;
+  return done ? advance(backend_->reject(private_data), Phase::failed) : done;
 }
 
 Result<> IdState::establish() {
   if (auto allowed = require("establish", {Phase::responded}); !allowed) return allowed;
-  return advance(transport_->establish(), Phase::established);
+  return advance(backend_->establish(), Phase::established);
 }
 
 Result<> IdState::notify_data() {
   auto allowed = require("report data", {Phase::accepted, Phase::established, Phase::disconnected});
-  if (phase_ == Phase::accepted) transport_->notify_data();
+  if (phase_ == Phase::accepted) backend_->notify_data();
   return allowed;
 }
 
@@ -207,8 +207,8 @@ Result<> IdState::disconnect() {
   flush_qp();
   if (phase_ == Phase::disconnected) return {};
   // The kernel sends no DREQ for a connection that it does not yet take for established.
-  if (phase_ == Phase::accepted) transport_->notify_data();
-  return advance(transport_->disconnect(), Phase::disconnected);
+  if (phase_ == Phase::accepted) backend_->notify_data();
+  return advance(backend_->disconnect(), Phase::disconnected);
 }
 
 }  // namespace weft::cm

@@ -3,8 +3,8 @@
 #include <initializer_list>
 #include <map>
 
+#include "core/cm/backend.hpp"
 #include "core/cm/id_queues.hpp"
-#include "core/cm/transport.hpp"
 
 namespace weft::cm {
 
@@ -30,7 +30,7 @@ class IdState {
     failed,
   };
 
-  IdState(const IdTraits& traits, std::unique_ptr<Transport> transport, Phase phase);
+  IdState(const IdTraits& traits, std::unique_ptr<Backend> backend, Phase phase);
   IdState(const IdState&) = delete;
   IdState& operator=(const IdState&) = delete;
   ~IdState();
@@ -60,7 +60,7 @@ class IdState {
   Result<> require_device(std::string_view call) const;
   Phase phase() const { return phase_; }
   const IdTraits& traits() const { return traits_; }
-  Transport& transport() const { return *transport_; }
+  Backend& backend() const { return *backend_; }
   IdQueues& queues() { return queues_; }
 
   void* context = nullptr;
@@ -95,7 +95,7 @@ class IdState {
   bool knows_peer_qp_ = false;
   std::optional<QKey> qkey_;  ///< Once a listener or a group has dictated it.
   std::map<Address, Member> groups_;
-  std::unique_ptr<Transport> transport_;
+  std::unique_ptr<Backend> backend_;
   IdQueues queues_;
 };
 

@@ -67,6 +67,15 @@ void InBandEngine::erase(Connection& id) {
   ids_.erase(key);
 }
 
+void InBandEngine::forget(PeerKey peer) {
+  for (auto next = ids_.begin(); next != ids_.end() && knows(peer);) {
+    Connection& id = (next++)->second;
+    if (id.peer_ != peer || !id.released_) continue;
+    enter(id, State::closed);
+    erase(id);
+  }
+}
+
 Connection* InBandEngine::find(CommunicationId local_id, PeerKey peer) {
   const auto found = ids_.find(local_id);
   if (found == ids_.end()) return nullptr;

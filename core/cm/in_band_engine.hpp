@@ -82,6 +82,9 @@ class InBandEngine {
   /// Every id must be released, also after rejected, unreachable, crossed and disconnected.
   void release(Connection& id, Time now);
 
+  /// Drops a peer's released ids without a word, when it will never be heard again.
+  void forget(PeerKey peer);
+
   /// False if the bytes are no valid CM message.
   bool receive(PeerKey peer, std::span<const std::byte> mad, Time now);
   void tick(Time now);

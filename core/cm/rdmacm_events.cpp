@@ -3,7 +3,7 @@
 #include <cerrno>
 
 #include "core/cm/connection.hpp"
-#include "core/cm/rdmacm_transport.hpp"
+#include "core/cm/rdmacm_backend.hpp"
 
 namespace weft::cm {
 
@@ -20,8 +20,7 @@ void RdmacmEngine::progress() {
     }
     original.reset();
     const bool is_request = event.event == RDMA_CM_EVENT_CONNECT_REQUEST;
-    static_cast<RdmacmTransport*>((is_request ? event.listen_id : event.id)->context)
-        ->handle(event);
+    static_cast<RdmacmBackend*>((is_request ? event.listen_id : event.id)->context)->handle(event);
   }
   std::erase_if(rejoining, [](Join* join) {
     join->retry(Clock::now());
@@ -35,7 +34,7 @@ Time RdmacmEngine::deadline() const {
   return earliest;
 }
 
-void RdmacmTransport::handle(const rdma_cm_event& event) {
+void RdmacmBackend::handle(const rdma_cm_event& event) {
   switch (event.event) {
     case RDMA_CM_EVENT_ADDR_RESOLVED:
       return on_address_resolved();
@@ -75,14 +74,14 @@ void RdmacmTransport::handle(const rdma_cm_event& event) {
   }
 }
 
-Error RdmacmTransport::resolution_error(int error_number) const {
+Error RdmacmBackend::resolution_error(int error_number) const {
   return {Status::unreachable,
           fmt::format("cannot reach {}: {}; check that the host is up and that the route to it "
                       "leaves through an RDMA port",
                       to_string(remote_), describe_errno(error_number))};
 }
 
-void RdmacmTransport::on_address_resolved() {
+void RdmacmBackend::on_address_resolved() {
   auto opened = open_device();
   if (opened && !device_) opened = Failure(resolution_error(ENODEV));
   if (!opened) {
@@ -94,18 +93,18 @@ void RdmacmTransport::on_address_resolved() {
   }
 }
 
-void RdmacmTransport::post_resolved() {
+void RdmacmBackend::post_resolved() {
   engine_.sink.post(key, {.kind = EventKind::address_resolved, .qkey = qkey()});
 }
 
-QKey RdmacmTransport::qkey() const {
+QKey RdmacmBackend::qkey() const {
   if (traits_.type != QpType::ud) return {};
   const auto initial = transition(IBV_QPS_INIT);
   return QKey{initial ? initial->attributes.qkey : 0};
 }
 
-void RdmacmTransport::on_request(const rdma_cm_event& event) {
-  auto request = std::make_unique<RdmacmTransport>(engine_, traits_);
+void RdmacmBackend::on_request(const rdma_cm_event& event) {
+  auto request = std::make_unique<RdmacmBackend>(engine_, traits_);
   request->id_.reset(event.id);
   event.id->context = request.get();
   request->remote_ = address_of(rdma_get_peer_addr(event.id));
@@ -123,13 +122,13 @@ void RdmacmTransport::on_request(const rdma_cm_event& event) {
   engine_.sink.admit(key, std::move(request), std::move(arrival));
 }
 
-void RdmacmTransport::on_unreachable(const rdma_cm_event& event) {
+void RdmacmBackend::on_unreachable(const rdma_cm_event& event) {
   // A positive status is that of a SIDR_REP: the host answered, and said no.
   if (event.status <= 0) return post(EventKind::unreachable, event);
   post(EventKind::rejected, event, {}, reason_of(static_cast<LookupStatus>(event.status)));
 }
 
-void RdmacmTransport::on_multicast(const rdma_cm_event& event) {
+void RdmacmBackend::on_multicast(const rdma_cm_event& event) {
   Join& join = *static_cast<Join*>(const_cast<void*>(event.param.ud.private_data));
   const Result<bool> is_member = join.on_event(event, Clock::now());
   if (is_member && !*is_member) {
@@ -147,7 +146,7 @@ void RdmacmTransport::on_multicast(const rdma_cm_event& event) {
   engine_.sink.post(key, std::move(outcome));
 }
 
-Event RdmacmTransport::describe(EventKind kind, const rdma_cm_event& cause) const {
+Event RdmacmBackend::describe(EventKind kind, const rdma_cm_event& cause) const {
   const auto* data = static_cast<const std::byte*>(cause.param.conn.private_data);
   Event event{.kind = kind, .private_data = {data, data + cause.param.conn.private_data_len}};
   if (traits_.type == QpType::ud) {
@@ -158,8 +157,8 @@ Event RdmacmTransport::describe(EventKind kind, const rdma_cm_event& cause) cons
   return event;
 }
 
-void RdmacmTransport::post(EventKind kind, const rdma_cm_event& cause, Error error,
-                           RejectReason reason) {
+void RdmacmBackend::post(EventKind kind, const rdma_cm_event& cause, Error error,
+                         RejectReason reason) {
   Event event = describe(kind, cause);
   event.error = std::move(error);
   event.reason = reason;

@@ -2,11 +2,13 @@ weft_core_layer(lane
   address.cpp
   buffer_pool.cpp
   connected_lane.cpp
-  connected_setup.cpp
+  connected_receiver.cpp
   datagram_format.cpp
-  hca.cpp
+  rail.cpp
+  rail_set.cpp
   receive_queue.cpp
   reliability.cpp
+  replay_log.cpp
   shm_attach.cpp
   shm_lane.cpp
   shm_socket.cpp

@@ -12,7 +12,7 @@ namespace weft::lane {
 bool EndpointAddress::well_formed() const {
   const bool mtu_valid = mtu_log2 == 0 || (mtu_log2 >= 9 && mtu_log2 <= 12);
   return magic == expected_magic && version == protocol_version && mtu_valid &&
-         queue_pair < (1U << 24) && endpoint != 0;
+         (queue_pair | second_queue_pair) < (1U << 24) && endpoint != 0;
 }
 
 Result<EndpointAddress> decode(const Address& address) {

@@ -15,33 +15,35 @@ constexpr std::size_t max_pool_buffers = 8192;
 }  // namespace
 
 Result<std::unique_ptr<BufferPool>> BufferPool::create(const verbs::Device& device,
-                                                       verbs::RegistrationCache& cache) {
+                                                       memory::RegistrationCache& cache) {
   std::unique_ptr<BufferPool> pool(new BufferPool(device, cache));
   if (auto added = pool->add_slab(first_slab); !added) return fail(added);
   return pool;
 }
 
 Result<> BufferPool::add_slab(std::size_t count) {
-  auto memory = Mapping::anonymous(count * Buffer::capacity);
-  if (!memory) return fail(memory);
-  auto region = verbs::MemoryRegion::create(device_, memory->data(), memory->size());
+  auto pages = Mapping::anonymous(count * Buffer::capacity);
+  if (!pages) return fail(pages);
+  auto region = verbs::MemoryRegion::create(device_, pages->data(), pages->size());
   if (!region && cache_.release_idle()) {
-    region = verbs::MemoryRegion::create(device_, memory->data(), memory->size());
+    region = verbs::MemoryRegion::create(device_, pages->data(), pages->size());
   }
   if (!region) return fail(region);
-  free_.reserve(buffers_.size() + count);  // So that give never allocates.
+  free_.reserve(buffers_.size() + count);  // So that a release never allocates.
   for (std::size_t i = count; i-- > 0;) {
-    give(buffers_.emplace_back(Buffer{memory->data() + i * Buffer::capacity, region->local_key()}));
+    buffers_.emplace_back(Buffer{pages->data() + i * Buffer::capacity, &free_, region->local_key()})
+        .release();
   }
-  slabs_.push_back({std::move(*memory), std::move(*region)});
+  slabs_.push_back({std::move(*pages), std::move(*region)});
   return {};
 }
 
 bool BufferPool::grow() {
+  can_grow_ = false;
   if (buffers_.size() >= max_pool_buffers || Clock::now() < retry_at_) return false;
   Result<> added = add_slab(std::clamp(buffers_.size() / 2, smallest_slab, largest_slab));
   if (!added) added = add_slab(smallest_slab);
-  if (added) return true;
+  if (added) return can_grow_ = true;
   retry_at_ = Clock::now() + std::chrono::milliseconds(100);
   shortage_ = added.error();
   fall_back("buffer_pool", fmt::format("going on with only {} packet buffers: {}", buffers_.size(),

@@ -5,26 +5,17 @@
 #include <vector>
 
 #include "core/base/mapping.hpp"
+#include "core/lane/buffer.hpp"
+#include "core/memory/registration_cache.hpp"
 #include "core/verbs/objects.hpp"
-#include "core/verbs/registration_cache.hpp"
 
 namespace weft::lane {
 
-struct Buffer {
-  /// The largest MTU, and a cache line in front of it for a datagram's route header.
-  static constexpr std::size_t capacity = 4096 + 64;
-
-  std::byte* data = nullptr;
-  std::uint32_t local_key = 0;
-  std::uint32_t size = 0;       ///< For whoever holds the buffer.
-  std::uint64_t last_send = 0;  ///< Likewise.
-};
-
-/// The registered buffers of one endpoint, for all its queues. It starts small and grows.
+/// The registered buffers of one rail, for all its queues. It starts small and grows.
 class BufferPool {
  public:
   static Result<std::unique_ptr<BufferPool>> create(const verbs::Device& device,
-                                                    verbs::RegistrationCache& cache);
+                                                    memory::RegistrationCache& cache);
 
   /// Null when only the reserve is left.
   Buffer* take() { return free_.size() > reserve || grow() ? take_reserved() : nullptr; }
@@ -35,11 +26,12 @@ class BufferPool {
     free_.pop_back();
     return buffer;
   }
-  /// For receive queues, which never give back and so must leave enough to send with.
+  /// For receive queues, which keep theirs and so must leave enough to send with.
   Buffer* take_for_good() { return !running_low() || grow() ? take_reserved() : nullptr; }
-  void give(Buffer& buffer) { free_.push_back(&buffer); }
 
   bool running_low() const { return free_.size() <= 2 * reserve; }
+  /// Whether it is running low and has failed to grow.
+  bool is_exhausted() const { return running_low() && !can_grow_; }
   /// Why the pool last failed to grow.
   const Error& shortage() const { return shortage_; }
 
@@ -50,16 +42,17 @@ class BufferPool {
     verbs::MemoryRegion region;
   };
 
-  BufferPool(const verbs::Device& device, verbs::RegistrationCache& cache)
+  BufferPool(const verbs::Device& device, memory::RegistrationCache& cache)
       : device_(device), cache_(cache) {}
   bool grow();
   Result<> add_slab(std::size_t count);
 
   const verbs::Device& device_;
-  verbs::RegistrationCache& cache_;
+  memory::RegistrationCache& cache_;
   std::vector<Buffer*> free_;
   std::deque<Buffer> buffers_;
   std::vector<Slab> slabs_;
+  bool can_grow_ = true;
   Time retry_at_;
   Error shortage_{Status::no_resources, "all of the endpoint's buffers are in use"};
 };

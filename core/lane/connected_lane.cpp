@@ -2,115 +2,203 @@
 
 #include <algorithm>
 
-#include "core/base/bytes.hpp"
-
 namespace weft::lane {
 namespace {
 
-/// A payload of a power of two then needs no extra frame for its headers.
-constexpr std::size_t connected_frame_size = Buffer::capacity;
-/// An idle connection keeps fewer buffers than this waiting for a signalled request.
-constexpr std::uint32_t max_unsignalled_buffers = 4;
+/// How long a queue pair may take to flush its reads once it is in the error state.
+constexpr Duration flush_patience = std::chrono::milliseconds(10);
 
 std::string describe_send_error(ibv_wc_status status, const verbs::Port& port) {
-  if (!port.is_active().value_or(true)) {
-    return fmt::format(
-        "the connection to it broke while this node's port {} is down. Check its cable and switch; "
-        "with FI_WEFT_LANES=shm,ud a job outlasts longer outages",
-        port.name());
-  }
-  if (status == IBV_WC_RETRY_EXC_ERR) {
-    return "it stopped acknowledging packets, so its process has ended or the path to it is down; "
-           "look for its own error message, and run `weft doctor` on both nodes";
-  }
+  if (status == IBV_WC_RETRY_EXC_ERR) return "the other side stopped acknowledging packets";
   if (status == IBV_WC_WR_FLUSH_ERR) {
-    return fmt::format("{} has put the connection to it in the error state; see the kernel log",
-                       port.name());
+    return fmt::format("{} has put its queue pair in the error state", port.name());
   }
-  return fmt::format("the connection to it broke ({}); look for its own error message",
-                     ibv_wc_status_str(status));
+  return fmt::format("{} reports \"{}\"", port.name(), ibv_wc_status_str(status));
 }
 
 }  // namespace
 
-bool ConnectedLane::has_room(const SendQueue& queue) const {
-  return !queue.broken && queue.posted() - queue.completed < SendQueue::depth &&
-         rationed_ + SendQueue::signal_interval <= ration;
+ConnectedLane::~ConnectedLane() {
+  if (staged_ != nullptr) staged_->release();
 }
 
-// The last free slot is never taken quietly, so a full queue always has a completion coming.
-void ConnectedLane::update_quiet_room(SendQueue& queue) {
+// A broken queue pair completes every request, signalled or not, so each queue counts with the
+// unsignalled ones that it may hold.
+Result<> ConnectedLane::prepare_to_send() {
+  const verbs::Device& device = *resources_.port.device;
+  const auto needed_for = [](std::uint64_t queues) {
+    return ration + queues * SendQueue::signal_interval;
+  };
+  if (send_completions_.get() == nullptr) {
+    const auto depth = std::min<std::uint64_t>(needed_for(resources_.settings.max_connections),
+                                               std::min(device.attributes().max_cqe, 1 << 18));
+    auto created = verbs::CompletionQueue::create(device, depth, &resources_.channel);
+    if (!created) return fail(created);
+    send_completions_ = std::move(*created);
+  }
+  if (needed_for(queues_.size() + 1) <= send_completions_.depth()) return {};
+  return fail(Status::no_resources, "a completion queue on {} serves at most {} connections",
+              device.name(), queues_.size());
+}
+
+Result<SendQueue*> ConnectedLane::create_queue(ConnectionKind kind) {
+  if (auto prepared = prepare_to_send(); !prepared) return fail(prepared);
+  verbs::QueuePairOptions options{
+      .type = kind == ConnectionKind::xrc ? verbs::QpType::xrc_send : verbs::QpType::rc,
+      .send_completions = send_completions_.get(),
+      .receive_completions = send_completions_.get(),
+      .send_depth = SendQueue::depth,
+      .receive_depth = 1,
+      .inline_size = kind == ConnectionKind::stripe ? 0 : std::uint32_t{ReplayLog::max_record}};
+  if (kind == ConnectionKind::rc) {
+    if (auto prepared = receiver_.prepare_for(options); !prepared) return fail(prepared);
+  }
+  auto created = verbs::QueuePair::create(*resources_.port.device, options);
+  if (!created) return fail(created);
+  SendQueue& queue = queues_.emplace_back();
+  queue.kind = kind;
+  queue.queue_pair = std::move(*created);
+  if (kind == ConnectionKind::rc) receiver_.on_created(queue.queue_pair);
+  queue.inline_limit =
+      std::min<std::size_t>(queue.queue_pair.inline_limit(), ReplayLog::max_record);
+  queue.last_request = queue_labels_.add(queue);
+  return &queue;
+}
+
+// True if the queue pair is in the error state, and no read can still write.
+bool ConnectedLane::stop(SendQueue& queue) {
+  if (queue.flushed) return true;
+  if (!queue.queue_pair.move_to(IBV_QPS_ERR)) return false;
+  const Time deadline = Clock::now() + flush_patience;
+  while (!queue.reads.empty() && !queue.flushed && Clock::now() < deadline) poll_sends();
+  return queue.reads.empty() || queue.flushed;
+}
+
+void ConnectedLane::destroy(SendQueue& queue) {
+  if (queue.kind == ConnectionKind::rc) {
+    receiver_.before_destroying(queue.queue_pair);
+    if (receiver_.shares_receives() && !queue.drained && stop(queue)) {
+      draining_.add(std::move(queue.queue_pair), queue.has_reached_last_wqe, Clock::now());
+    }
+  }
+  queue.queue_pair = {};
+  while (!queue.reads.empty()) finish_read(queue, false);
+  rationed_ -= queue.signalled - queue.completed;
+  queue_labels_.remove(queue.label());
+  std::erase_if(resources_.events.breakages,
+                [&](const Events::Breakage& event) { return event.queue == &queue; });
+  queues_.remove_if([&](const SendQueue& other) { return &other == &queue; });
+}
+
+void ConnectedLane::aim(ConnectedLink& link, std::uint32_t remote_label,
+                        std::uint32_t remote_xrc_queue) {
+  link.request = {.sg_list = &link.segment,
+                  .num_sge = 1,
+                  .opcode = IBV_WR_SEND_WITH_IMM,
+                  .send_flags = IBV_SEND_INLINE};
+  link.request.imm_data = remote_label & ~finish_marks;
+  link.request.qp_type.xrc.remote_srqn = remote_xrc_queue;
+}
+
+bool ConnectedLane::make_room(const SendQueue& queue) {
+  const auto has_room_for = [&](std::uint32_t count) {
+    return queue.posted() - queue.completed + count <= SendQueue::depth &&
+           rationed_ + SendQueue::signal_interval <= ration;
+  };
+  // Before the queue is quite full, so that the next run of unsignalled sends is a whole one.
+  if (!has_room_for(2)) poll_sends();
+  return !queue.broken && has_room_for(1);
+}
+
+// The last free slot is never taken unsignalled, so a full queue always has a completion coming.
+void ConnectedLane::plan_run(SendQueue& queue) const {
   const std::uint32_t free = SendQueue::depth - (queue.posted() - queue.completed);
   const std::uint32_t until_signal =
       SendQueue::signal_interval - (queue.posted() - queue.signalled);
-  queue.quiet_room = queue.broken || free == 0 ? 0 : std::min(free, until_signal) - 1;
+  queue.run_left = queue.broken || rationed_ > ration ? 0 : std::min(free, until_signal);
 }
 
-void ConnectedLane::post_general(ConnectedLink& link, ibv_send_wr request, bool wants_completion) {
+void ConnectedLane::end_run(ConnectedLink& link) {
+  post_any(link, link.request, true);
+  make_room(*link.queue);
+}
+
+void ConnectedLane::post_any(ConnectedLink& link, ibv_send_wr request, bool wants_completion) {
   SendQueue& queue = *link.queue;
   link.request.wr_id = request.wr_id = queue.next_request();
-  if (wants_completion || queue.quiet_room == 0) {
+  if (wants_completion || queue.run_left <= 1) {
     request.send_flags |= IBV_SEND_SIGNALED;
     rationed_ += queue.posted() - std::exchange(queue.signalled, queue.posted());
   }
-  update_quiet_room(queue);
-  post(queue, request);
+  plan_run(queue);
+  post(link, request);
 }
 
-Frame ConnectedLane::reserve(ConnectedLink& link, std::size_t wanted) {
-  if (!has_room(*link.queue)) return {};
-  reserved_inline_ = wanted <= link.queue->inline_limit;
-  if (reserved_inline_) return {scratch_.data(), wanted};
-  if (staged_ == nullptr) staged_ = pool_.take();
-  return staged_ == nullptr ? Frame{} : Frame{staged_->data, connected_frame_size};
+Frame ConnectedLane::reserve(ConnectedLink& link, FrameRequest request) {
+  if (!make_room(*link.queue)) return {};
+  if (!link.log->has_room()) {
+    link.log->add_chunk();
+    link.wants_count |= link.log->has_full_chunk();
+  }
+  reserved_inline_ = request.size <= link.queue->inline_limit;
+  if (reserved_inline_) return {link.log->next_record(), request.size};
+  if (staged_ == nullptr) staged_ = resources_.pool.take();
+  // With the whole capacity, a payload of a power of two needs no extra frame for its headers.
+  return staged_ == nullptr ? Frame{} : Frame{staged_->data, Buffer::capacity};
 }
 
-void ConnectedLane::send_reserved(ConnectedLink& link, std::size_t size, std::uint32_t mark) {
-  SendQueue& queue = *link.queue;
+// Each answer costs a datagram, but an idle connection keeps the buffers that it never asked about.
+bool ConnectedLane::should_ask_for_count(const ConnectedLink& link) const {
+  const std::size_t most = std::clamp<std::size_t>(64 / queues_.size(), 4, 16);
+  return link.uncounted_buffers >= most || resources_.pool.is_exhausted();
+}
+
+void ConnectedLane::commit(ConnectedLink& link, std::size_t size) {
+  ibv_sge segment{reinterpret_cast<std::uintptr_t>(link.log->next_record()),
+                  static_cast<std::uint32_t>(size)};
   ibv_send_wr request = link.request;
-  request.imm_data |= mark;
-  link.segment.length = size;
-  if (reserved_inline_) return post_general(link, request, false);
-
-  Buffer& buffer = *std::exchange(staged_, nullptr);
-  ibv_sge segment{reinterpret_cast<std::uintptr_t>(buffer.data), link.segment.length,
-                  buffer.local_key};
   request.sg_list = &segment;
+  if (reserved_inline_) {
+    link.log->append(size);
+  } else {
+    Buffer& buffer = *std::exchange(staged_, nullptr);
+    buffer.size = size;
+    link.log->append(buffer);
+    segment = {reinterpret_cast<std::uintptr_t>(buffer.data), buffer.size, buffer.local_key};
+    request.send_flags = 0;
+    ++link.uncounted_buffers;
+    link.wants_count |= should_ask_for_count(link);
+  }
+  if (std::exchange(link.wants_count, false)) {
+    request.imm_data |= count_request_mark;
+    link.uncounted_buffers = 0;
+  }
+  post_any(link, request, false);
+}
+
+bool ConnectedLane::post_empty(ConnectedLink& link, std::uint32_t marks, bool wants_completion) {
+  if (!make_room(*link.queue)) return false;
+  ibv_send_wr request = link.request;
+  request.num_sge = 0;
   request.send_flags = 0;
-  queue.pending.push({.position = queue.posted() + 1, .buffer = &buffer});
-  post_general(link, request,
-               pool_.running_low() || queue.posted() - queue.signalled >= max_unsignalled_buffers);
-}
-
-bool ConnectedLane::signal(ConnectedLink& link, Signal signal) {
-  const Frame frame = reserve(link, sizeof signal);
-  if (frame.empty()) return false;
-  store(frame.data(), signal);
-  send_reserved(link, sizeof signal, signal_mark);
+  request.imm_data |= marks;
+  post_any(link, request, wants_completion);
   return true;
-}
-
-void ConnectedLane::probe(ConnectedLink& link) {
-  link.queue->quiet_room = 0;
-  signal(link, {Signal::Code::keepalive});
 }
 
 std::size_t ConnectedLane::read(ConnectedLink& link, const Read& read) {
   SendQueue& queue = *link.queue;
-  if (!has_room(queue)) return 0;
-  const std::uint64_t most = std::min(options_.port.max_message_size, 1U << 30);
+  if (!make_room(queue)) return 0;
+  const std::uint64_t most = std::min(resources_.port.max_message_size, 1U << 30);
   ibv_sge segment{reinterpret_cast<std::uintptr_t>(read.into),
                   static_cast<std::uint32_t>(std::min(read.size, most)), read.local_key};
   ibv_send_wr request{.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
   request.wr.rdma = {read.from, read.remote_key};
   request.qp_type = link.request.qp_type;
   bytes_being_read_ += segment.length;
-  queue.pending.push({.position = queue.posted() + 1,
-                      .token = read.token,
-                      .reader = &link,
-                      .read_size = segment.length});
+  queue.reads.push({queue.posted() + 1, read.token, &link, segment.length});
   ++link.reads;
-  post_general(link, request, true);
+  post_any(link, request, true);
   return segment.length;
 }
 
@@ -125,58 +213,67 @@ bool ConnectedLane::poll_sends() {
 
 void ConnectedLane::on_send_completion(const ibv_wc& completion) {
   SendQueue* queue = queue_labels_.find(static_cast<std::uint32_t>(completion.wr_id));
-  if (queue == nullptr || queue->broken) return;
+  if (queue == nullptr || queue->flushed) return;
   const std::uint32_t position = completion.wr_id >> 32;
-  if (completion.status != IBV_WC_SUCCESS) {
-    queue->flushed = true;
-    report_broken(*queue, describe_send_error(completion.status, options_.port));
-    return complete(*queue, position - 1);
-  }
-  complete(*queue, position);
+  if (completion.status == IBV_WC_SUCCESS) return complete(*queue, position);
+  queue->flushed = true;
+  report_broken(*queue, describe_send_error(completion.status, resources_.port),
+                completion.status == IBV_WC_RETRY_EXC_ERR);
 }
 
 void ConnectedLane::complete(SendQueue& queue, std::uint32_t position) {
   const std::uint32_t count = position - queue.completed;
-  const std::uint32_t covered = queue.signalled - queue.completed;
-  rationed_ -= std::min(count, covered);
-  if (count > covered) queue.signalled = position;
-  while (!queue.pending.empty() && queue.pending.front().position - queue.completed <= count) {
-    const SendQueue::Pending done = queue.pending.pop();
-    if (done.buffer != nullptr) {
-      pool_.give(*done.buffer);
-    } else {
-      --done.reader->reads;
-      bytes_being_read_ -= done.read_size;
-      events_.finished_reads.push_back(done.token);
-    }
+  rationed_ -= count;
+  while (!queue.reads.empty() && queue.reads.front().position - queue.completed <= count) {
+    finish_read(queue, true);
   }
   queue.completed = position;
-  update_quiet_room(queue);
+  plan_run(queue);
 }
 
-void ConnectedLane::on_unusual_receive(const ibv_wc& completion, ReceiveQueue& queue) {
-  if (!queue.takes_back(completion)) return;
-  const std::byte* data = queue.consume(completion);
-  if (completion.status != IBV_WC_SUCCESS) return;  // Its sender sees the error too.
-  const bool is_signal = (completion.wc_flags & IBV_WC_WITH_IMM) != 0 &&
-                         (completion.imm_data & signal_mark) != 0 &&
-                         completion.byte_len == sizeof(Signal);
-  ConnectedLink* link = is_signal ? links_.find(completion.imm_data & ~signal_mark) : nullptr;
-  if (link == nullptr) {
-    ++statistics_.dropped_stranger;
-    return;
-  }
-  signals_.push_back({link, load<Signal>(data)});
+void ConnectedLane::finish_read(SendQueue& queue, bool succeeded) {
+  const SendQueue::PendingRead read = queue.reads.pop();
+  --read.reader->reads;
+  bytes_being_read_ -= read.size;
+  resources_.events.reads.push_back({read.token, succeeded});
 }
 
 void ConnectedLane::on_refusal(SendQueue& queue, int error) {
-  report_broken(queue, options_.port.device->failure(error, "post a send").value().message);
+  report_broken(queue, resources_.port.device->failure(error, "post a send").value().message);
 }
 
-void ConnectedLane::report_broken(SendQueue& queue, std::string reason) {
+void ConnectedLane::report_broken(SendQueue& queue, std::string reason, bool timed_out) {
   if (std::exchange(queue.broken, true)) return;
-  queue.quiet_room = 0;
-  events_.breakages.push_back({&queue, std::move(reason)});
+  queue.run_left = 0;
+  resources_.events.breakages.push_back({&queue, std::move(reason), timed_out});
+}
+
+bool ConnectedLane::on_async_event(const verbs::AsyncEvent& event) {
+  switch (event.type) {
+    case IBV_EVENT_SRQ_LIMIT_REACHED:
+    case IBV_EVENT_SRQ_ERR:
+      return receiver_.on_async_event(event);
+    case IBV_EVENT_QP_FATAL:
+    case IBV_EVENT_QP_REQ_ERR:
+    case IBV_EVENT_QP_ACCESS_ERR:
+      for (SendQueue& queue : queues_) {
+        if (queue.queue_pair.number() != event.qp_number) continue;
+        queue.flushed = true;
+        report_broken(queue, fmt::format("{} reports \"{}\"", resources_.port.name(),
+                                         ibv_event_type_str(event.type)));
+      }
+      return true;
+    case IBV_EVENT_QP_LAST_WQE_REACHED:
+      for (SendQueue& queue : queues_) {
+        queue.has_reached_last_wqe |= queue.queue_pair.number() == event.qp_number;
+      }
+      draining_.on_last_wqe(event.qp_number, Clock::now());
+      return true;
+    case IBV_EVENT_CQ_ERR:
+      return event.completion_queue != send_completions_.get();
+    default:
+      return true;
+  }
 }
 
 }  // namespace weft::lane

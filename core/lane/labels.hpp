@@ -5,7 +5,7 @@
 
 namespace weft::lane {
 
-/// Gives objects 31-bit labels that a late completion may still quote after the object is gone.
+/// Gives objects 30-bit labels that a late completion may still quote after the object is gone.
 template <typename T>
 class Labels {
  public:
@@ -17,7 +17,7 @@ class Labels {
     Slot& slot = slots_[free_.back()];
     free_.pop_back();
     slot.object = &object;
-    slot.label = (slot.label + index_mask + 1) & 0x7fffffff;
+    slot.label = (slot.label + index_mask + 1) & 0x3fffffff;
     return slot.label;
   }
 

@@ -8,15 +8,20 @@ namespace weft::lane {
 ReceiveQueue::ReceiveQueue(BufferPool& pool, const Options& options)
     : label_(static_cast<std::uint32_t>(options.kind)), pool_(pool), options_(options) {}
 
+ReceiveQueue::~ReceiveQueue() {
+  for (const Slot& slot : slots_) slot.buffer->release();
+}
+
 void ReceiveQueue::add_slots(std::uint32_t depth) {
   post_used();  // The chain points into the slots, which are about to move.
   while (slots_.size() < std::min(depth, options_.max_depth)) {
-    const Buffer* buffer = pool_.take_for_good();
+    Buffer* buffer = pool_.take_for_good();
     if (buffer == nullptr) break;
     slots_.push_back(
         {.segment = {.addr = reinterpret_cast<std::uintptr_t>(buffer->data + options_.offset),
                      .length = static_cast<std::uint32_t>(Buffer::capacity - options_.offset),
-                     .lkey = buffer->local_key}});
+                     .lkey = buffer->local_key},
+         .buffer = buffer});
   }
   for (Slot& slot : slots_) slot.request.sg_list = &slot.segment;
 }

@@ -11,7 +11,7 @@
 
 namespace weft::lane {
 
-/// The low byte of a work request's id on an endpoint's main completion queue.
+/// The low byte of a work request's id on a rail's main completion queue.
 enum class RequestKind : std::uint8_t { datagram_send, datagram_receive, rc_receive, xrc_receive };
 
 inline RequestKind kind_of(const ibv_wc& completion) {
@@ -36,6 +36,8 @@ class ReceiveQueue {
   ReceiveQueue(BufferPool& pool, const Options& options);
   ReceiveQueue(const ReceiveQueue&) = delete;
   ReceiveQueue& operator=(const ReceiveQueue&) = delete;
+  /// Returns the buffers to the pool, so the queue that had them must be gone.
+  ~ReceiveQueue();
 
   std::uint32_t depth() const { return slots_.size(); }
   /// Adds buffers up to `depth`, as far as the pool and the limit allow. True if it added any.
@@ -60,11 +62,11 @@ class ReceiveQueue {
   bool is_current(const ibv_wc& completion) const {
     return static_cast<std::uint32_t>(completion.wr_id) == label_;
   }
-  const std::byte* peek(const ibv_wc& completion) const {
-    return reinterpret_cast<const std::byte*>(slots_[completion.wr_id >> 32].segment.addr);
-  }
-  /// The bytes that a completion received. They are the caller's until the next replenish.
-  const std::byte* consume(const ibv_wc& completion) {
+  /// The bytes that a completion received. They are the caller's until its next call. Posting
+  /// again is left to idle polls while it can be, since the receiver may be waiting for these.
+  [[gnu::always_inline]] const std::byte* consume(const ibv_wc& completion) {
+    if (used_count_ >= urgent_length_) [[unlikely]]
+      post_used();
     Slot& slot = slots_[completion.wr_id >> 32];
     slot.request.next = used_;
     used_ = &slot.request;
@@ -74,19 +76,16 @@ class ReceiveQueue {
   void replenish() {
     if (used_count_ >= chain_length_) post_used();
   }
-  /// For a message that its receiver waits for: leaves the work to an idle poll while it can.
-  void replenish_if_urgent() {
-    if (used_count_ >= urgent_length_) post_used();
-  }
   /// Posts every buffer anew, after the queue pair was reset.
   void restart();
   /// Whether the device has refused a receive.
   bool broken() const { return broken_; }
 
  private:
-  struct Slot {
+  struct alignas(64) Slot {
     ibv_recv_wr request;
     ibv_sge segment;
+    Buffer* buffer;
   };
 
   struct Share {

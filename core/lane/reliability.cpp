@@ -75,6 +75,17 @@ void ReliableSender::on_loss(TransmissionNumber lost) {
   slow_start_until_ = window_;
 }
 
+void ReliableSender::on_new_path() {
+  for (std::uint32_t i = 0; i < unacknowledged_.size(); ++i) {
+    Entry& entry = unacknowledged_[i];
+    if (entry.fate != Fate::in_flight) continue;
+    entry.fate = Fate::lost;
+    ++lost_;
+  }
+  probe_at_ = never;
+  silent_probes_ = 0;
+}
+
 Transmission ReliableSender::repeat() {
   std::uint32_t index = 0;
   while (unacknowledged_[index].fate != Fate::lost) ++index;

@@ -96,6 +96,11 @@ class ReliableSender {
   /// When on_time next matters; valid after on_time.
   Time deadline() const { return idle() ? never : probe_at_; }
 
+  /// Whether the latest probe is the one after about a quarter of a second without an answer.
+  bool has_just_fallen_silent() const { return silent_probes_ == 12; }
+  /// Packets now take another path: all that are in flight count as lost.
+  void on_new_path();
+
   /// Gives up on all packets.
   template <typename Release>
   void abandon(Release&& release) {
@@ -139,8 +144,6 @@ class ReliableReceiver {
   /// Otherwise it was a duplicate, or has been copied and is held.
   bool on_packet(const Transmission& transmission, ByteView packet);
   void on_probe(TransmissionNumber number);
-  /// Whether on_packet would give true, with no held packet to follow.
-  bool is_simply_next(Sequence sequence) const { return sequence == expected_ && held_.empty(); }
 
   bool has_ready() const { return !held_.empty() && !held_[0].empty(); }
   /// The held packet that is now next in order. Requires has_ready().

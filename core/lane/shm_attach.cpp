@@ -5,9 +5,9 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <csignal>
 
 #include "core/base/file_limit.hpp"
+#include "core/base/identity.hpp"
 #include "core/base/log.hpp"
 #include "core/lane/shm_lane.hpp"
 
@@ -92,11 +92,27 @@ void ShmLane::end(ShmLink& link) {
     segment_->controls[link.inbound_ring].abandoned.store(true);
     return refuse(link.address, ECONNRESET);
   }
+  release_ring(link);
+}
+
+bool ShmLane::forget(ShmLink& link) {
+  if (link.inbound_ring < by_ring_.size() && by_ring_[link.inbound_ring] == &link) {
+    if (!is_gone(link)) return false;
+    release_ring(link);
+  }
+  std::ranges::replace(last_readers_, &link, nullptr);
+  std::erase_if(events_, [&](const ShmEvent& event) { return event.link == &link; });
+  links_.erase(std::uint64_t{link.address.endpoint});
+  return true;
+}
+
+void ShmLane::release_ring(ShmLink& link) {
   while (!link.loans.empty()) free_buffers_.push_back(link.loans.pop().buffer);
   for (shm::Cell& cell : segment_->ring(link.inbound_ring)) cell.stamp.store(0);
   segment_->controls[link.inbound_ring].consumed.store(0);
   segment_->controls[link.inbound_ring].watched.store(false);
   segment_->controls[link.inbound_ring].can_copy.store(false);
+  segment_->controls[link.inbound_ring].abandoned.store(false);
   by_ring_[link.inbound_ring] = nullptr;
   link.segment = nullptr;
   link.mapping = {};
@@ -109,8 +125,7 @@ void ShmLane::report(ShmLink& link, ShmEvent::Kind kind, std::string reason) {
 bool ShmLane::is_gone(const ShmLink& link) const {
   if (link.segment != nullptr && link.segment->closed.load()) return true;
   // A forked child keeps the socket open, and a zombie its process id.
-  return !socket_.exists(link.address.endpoint) ||
-         (link.process > 0 && ::kill(link.process, 0) != 0 && errno == ESRCH);
+  return !socket_.exists(link.address.endpoint) || has_ended(link.process);
 }
 
 void ShmLane::refuse(const EndpointAddress& peer, int error) {

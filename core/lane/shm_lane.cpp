@@ -9,7 +9,6 @@ namespace weft::lane {
 namespace {
 
 constexpr std::size_t max_polled_rings = 8;
-constexpr std::size_t records_per_turn = 32;
 /// So that a few stalled receivers cannot take the whole pool.
 constexpr std::uint32_t max_loans = shm::pool_buffers / 4;
 constexpr std::uint32_t frames_per_timing = 4;
@@ -64,12 +63,13 @@ bool ShmLane::can_lend(ShmLink& link) {
   return !free_buffers_.empty();
 }
 
-Frame ShmLane::reserve(ShmLink& link, std::size_t wanted, std::size_t lead) {
+Frame ShmLane::reserve(ShmLink& link, FrameRequest request) {
+  const std::size_t wanted = request.size;
   reserved_in_pool_ =
-      wanted > std::min(link.writer.max_in_place(), best_in_place) && can_lend(link);
+      wanted > std::min(link.writer.max_in_place(), longest_in_ring) && can_lend(link);
   if (reserved_in_pool_) {
     if (link.writer.reserve(1) == nullptr) return {};
-    reserved_offset_ = -lead % shm::cell_size / 8 * 8;
+    reserved_offset_ = -request.header_size % shm::cell_size / 8 * 8;
     const bool is_timed =
         wanted >= CopyGauge::least_limit && ++long_frames_ % frames_per_timing == 0;
     reserved_at_ = is_timed ? Clock::now() : never;
@@ -100,26 +100,16 @@ void ShmLane::commit(ShmLink& link, std::size_t size) {
   notify(link);
 }
 
-void ShmLane::read(ShmLink& link, Batch& batch) {
-  std::size_t left = std::min(records_per_turn, batch.room());
-  if (left == 0 || unreleased_count_ == unreleased_.size()) return;
-  unreleased_[unreleased_count_++] = &link;
-  do {
-    ByteView frame;
-    if (!link.reader.read(frame)) [[unlikely]] {
-      ++statistics_.dropped_malformed;
-      report(link, ShmEvent::Kind::broken,
-             "it wrote a malformed record to shared memory; look for memory corruption in it");
-      frame = {};
-      left = 1;
-    }
-    batch.add({&link, frame.data(), static_cast<std::uint32_t>(frame.size())});
-  } while (--left != 0 && link.reader.ready());
+void ShmLane::on_malformed(ShmLink& link) {
+  if (std::exchange(link.malformed, true)) return;
+  ++statistics_.dropped_malformed;
+  report(link, ShmEvent::Kind::broken,
+         "it wrote a malformed record to shared memory; look for memory corruption in it");
 }
 
-void ShmLane::read_flagged(Batch& batch) {
+void ShmLane::poll_flagged(FrameSink& visit) {
   std::uint64_t words = segment_->flagged_words.exchange(0);
-  // Each scan starts elsewhere, so that a full batch does not always pass over the same rings.
+  // Each scan starts elsewhere, so that the same rings do not always come first.
   const int turn = static_cast<int>(first_word_++ % 64);
   for (words = std::rotr(words, turn); words != 0; words &= words - 1) {
     const std::uint32_t word = (std::countr_zero(words) + turn) % 64;
@@ -128,7 +118,7 @@ void ShmLane::read_flagged(Batch& batch) {
       const std::uint32_t ring = 64 * word + (std::countr_zero(bits) + turn) % 64;
       ShmLink* link = ring < by_ring_.size() ? by_ring_[ring] : nullptr;
       if (link == nullptr || link->state != ShmLink::State::attached) continue;
-      if (link->reader.ready()) read(*link, batch);
+      read(*link, visit);
       if (!link->polled && polled_.size() < max_polled_rings) {
         link->polled = true;
         polled_.push_back(link);

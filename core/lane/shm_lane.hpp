@@ -21,7 +21,7 @@ namespace weft::lane {
 class ShmLane {
  public:
   /// Longer frames are faster in the pool, where they are aligned and reuse the same few lines.
-  static constexpr std::size_t best_in_place = 400;
+  static constexpr std::size_t longest_in_ring = 400;
 
   static Result<std::unique_ptr<ShmLane>> open(const EndpointAddress& self,
                                                const Settings& settings, Statistics& statistics);
@@ -32,38 +32,33 @@ class ShmLane {
   /// Stops reading from the peer, and takes back what it holds.
   void end(ShmLink& link);
 
-  /// Sends the frame of one cell that the caller wrote at the writer's next_frame.
-  [[gnu::always_inline]] void commit_cell(ShmLink& link, std::size_t size) {
+  /// Frees what is left of an ended link. False while the peer could still touch its ring.
+  bool forget(ShmLink& link);
+
+  template <typename Write>
+  [[gnu::always_inline]] bool send_short(ShmLink& link, std::size_t size, Write write) {
+    static_assert(max_short_frame == sizeof(shm::Cell::frame));
+    if (!link.writer.has_free_cell()) [[unlikely]]
+      return false;
+    write(link.writer.next_frame());
     link.writer.commit({static_cast<std::uint16_t>(size), shm::Cell::in_place}, 1);
     link.writer.look_ahead();
     notify(link);
+    return true;
   }
-  /// In a large frame, what follows the first `lead` bytes starts on a cache line, which makes
-  /// copying it a fifth faster.
-  Frame reserve(ShmLink& link, std::size_t wanted, std::size_t lead);
+  /// In a large frame, what follows the header starts on a cache line, which makes copying it a
+  /// fifth faster.
+  Frame reserve(ShmLink& link, FrameRequest request);
   void commit(ShmLink& link, std::size_t size);
 
-  template <typename Take>
-  [[gnu::always_inline]] bool offer(Take take) {
-    for (ShmLink* link : polled_) {
-      const auto take_from_link = [&](ByteView frame) __attribute__((always_inline)) {
-        return take(*link, frame);
-      };
-      if (!link->reader.offer(take_from_link)) return false;
-    }
-    return segment_->flagged_words.load(std::memory_order_relaxed) == 0;
+  /// Reads the rings of the busy senders. True if poll_flagged has work.
+  template <FrameVisitor Visit>
+  [[gnu::always_inline]] bool poll(Visit& visit) {
+    for (ShmLink* link : polled_) read(*link, visit);
+    return has_flagged();
   }
-  void poll(Batch& batch) {
-    for (ShmLink* link : polled_) {
-      if (link->reader.ready()) read(*link, batch);
-    }
-    if (segment_->flagged_words.load(std::memory_order_relaxed) != 0) [[unlikely]] {
-      read_flagged(batch);
-    }
-  }
-  void release() {
-    while (unreleased_count_ != 0) unreleased_[--unreleased_count_]->reader.release();
-  }
+  bool has_flagged() const { return segment_->flagged_words.load(std::memory_order_relaxed) != 0; }
+  void poll_flagged(FrameSink& visit);
 
   /// Readable when serve_socket has work.
   int descriptor() const { return socket_.descriptor(); }
@@ -93,6 +88,15 @@ class ShmLane {
 
   ShmLane(const EndpointAddress& self, const Settings& settings, Statistics& statistics);
 
+  template <typename Visit>
+  [[gnu::always_inline]] void read(ShmLink& link, Visit& visit) {
+    for (bool more = true; more && link.reader.ready(); link.reader.release()) {
+      ByteView frame;
+      if (!link.reader.read(frame)) [[unlikely]]
+        return on_malformed(link);
+      more = visit(link, frame);
+    }
+  }
   void notify(ShmLink& link) {
     if (!link.writer.watched()) [[unlikely]]
       flag(link);
@@ -101,8 +105,8 @@ class ShmLane {
   void flag_own(std::uint32_t ring);
   bool can_lend(ShmLink& link);
   void reclaim(ShmLink& link);
-  void read(ShmLink& link, Batch& batch);
-  void read_flagged(Batch& batch);
+  void on_malformed(ShmLink& link);
+  void release_ring(ShmLink& link);
   void unwatch(ShmLink& link, Time now);
   void review_polled(Time now);
   static bool note_failed_copy(ShmLink& link);
@@ -123,8 +127,6 @@ class ShmLane {
 
   std::vector<ShmLink*> polled_;
   shm::Segment* segment_ = nullptr;
-  std::size_t unreleased_count_ = 0;
-  std::array<ShmLink*, Batch::capacity> unreleased_{};
   bool reserved_in_pool_ = false;
   std::size_t reserved_offset_ = 0;
   Time reserved_at_ = never;  // Of a frame that is being timed.
@@ -146,5 +148,6 @@ class ShmLane {
   Mapping mapping_;
   shm::Socket socket_;
 };
+static_assert(FrameLane<ShmLane, ShmLink>);
 
 }  // namespace weft::lane

@@ -41,6 +41,8 @@ struct ShmLink : Link {
   Time unwatched_at = never;
   pid_t process = 0;
   State state = State::requesting;
+  bool heard = false;  ///< Set by any sign of life; the layer above clears it.
+  bool malformed = false;
   bool polled = false;
   bool can_copy = false;  ///< process_vm_readv reaches the peer.
   CopyGauge gauge;

@@ -13,7 +13,7 @@
 #endif
 
 #include "core/base/bytes.hpp"
-#include "core/lane/frame.hpp"
+#include "core/lane/lane.hpp"
 
 // The layout of an endpoint's shared segment, and the two ends of a ring in it.
 //
@@ -55,7 +55,7 @@ struct RingControl {
   alignas(cell_size) std::atomic<std::uint32_t> consumed;
   /// While set, the owner polls this ring, and the sender need not flag it.
   alignas(cell_size) std::atomic<bool> watched;
-  /// The owner has given up on the sender, and may reuse the buffers that it offered.
+  /// The owner has given up on the sender, and may reuse the buffers that it let it read.
   std::atomic<bool> abandoned;
   std::atomic<bool> can_copy;  ///< The owner's process_vm_readv reaches the sender.
   /// The iovec of the sender's process_vm_writev. The kernel reads it from here, so the owner can
@@ -70,7 +70,7 @@ struct Segment {
   std::atomic<bool> closed;
   std::atomic<std::uint32_t> heartbeat;  ///< Moves for as long as the owner runs.
   alignas(cell_size) std::array<std::atomic<std::uint64_t>, max_rings / 64> flagged;
-  /// Tickets for copies that the owner offers to share. Whoever clears one does the copy.
+  /// Tickets for copies that the owner invites senders to share. Whoever clears one does the copy.
   alignas(cell_size) std::array<std::atomic<std::uint32_t>, 256> tickets;
   std::array<RingControl, max_rings> controls;
   alignas(4096) std::array<std::array<std::byte, pool_buffer_size>, pool_buffers> pool;
@@ -201,21 +201,6 @@ class RingReader {
       return true;
     }
     return read_long(cell, extent, frame);
-  }
-
-  /// Offers the records that are ready, and releases those taken. False if one is left.
-  template <typename Take>
-  [[gnu::always_inline]] bool offer(Take take) {
-    while (ready()) {
-      const std::uint32_t start = position_;
-      ByteView frame;
-      if (!read(frame) || !take(frame)) [[unlikely]] {
-        position_ = start;
-        return false;
-      }
-      release();
-    }
-    return true;
   }
 
   /// Hands everything read so far back to the sender.

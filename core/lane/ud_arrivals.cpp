@@ -19,118 +19,104 @@ void UdLane::count_drop(Verdict verdict, const DatagramHeader& header) {
 
 UdFlow* UdLane::find_sender(const Datagram& datagram) {
   const std::uint64_t sender = datagram.header.sender;
-  if (last_sender_ != nullptr && last_sender_->address.endpoint == sender) return last_sender_;
+  if (last_sender_ != nullptr && last_sender_->endpoint == sender) return last_sender_;
   if (const auto found = flows_.find(sender); found != flows_.end()) {
     return last_sender_ = &found->second;
   }
-  if (datagram.address == nullptr || sender == self_.endpoint) return nullptr;
-  events_.newcomers.push_back(&flow_to(load<EndpointAddress>(datagram.address)));
-  return events_.newcomers.back();
+  if (datagram.introduction == nullptr || sender == self_.address.endpoint) return nullptr;
+  return greeter_(load<Introduction>(datagram.introduction).address);
 }
 
-Arrival UdLane::plain_frame(const ibv_wc& completion) {
-  if (kind_of(completion) != RequestKind::datagram_receive) return {};
+Arrival UdLane::on_datagram(ByteView bytes, const UdQueuePair& queue) {
   Datagram datagram;
   const DatagramHeader& header = datagram.header;
-  if (parse_datagram(queue_pair_.peek(completion), self_.cookie, datagram) != Verdict::valid ||
-      header.kind != DatagramKind::frame || header.flags != 0) {
-    return {};
-  }
-  UdFlow* flow = find_sender(datagram);
-  if (flow == nullptr || flow->closed || !flow->receiver.is_simply_next(header.sequence) ||
-      !flow->sender.is_plausible(header.expected)) {
-    return {};
-  }
-  return {flow, datagram.body.data(), static_cast<std::uint32_t>(datagram.body.size())};
-}
-
-void UdLane::accept_plain_frame(const ibv_wc& completion) {
-  UdFlow& flow = *last_sender_;
-  const ByteView bytes = queue_pair_.peek(completion);
-  const auto header = load<DatagramHeader>(bytes.data());
-  flow.heard = flow.introduced = true;
-  on_progress(flow, header.expected);
-  flow.receiver.on_packet({nullptr, header.sequence, header.number, false}, bytes);
-  watch(flow);
-  queue_pair_.consume(completion);
-}
-
-void UdLane::on_datagram(ByteView bytes, Batch& batch) {
-  Datagram datagram;
-  const DatagramHeader& header = datagram.header;
-  if (const Verdict verdict = parse_datagram(bytes, self_.cookie, datagram);
+  if (const Verdict verdict = parse_datagram(bytes, self_.address.cookie, datagram);
       verdict != Verdict::valid) [[unlikely]] {
-    return count_drop(verdict, header);
+    count_drop(verdict, header);
+    return {};
   }
   UdFlow* found = find_sender(datagram);
-  if (found == nullptr) return count_drop(Verdict::malformed, header);
+  if (found == nullptr) [[unlikely]] {
+    count_drop(Verdict::stranger, header);
+    return {};
+  }
   UdFlow& flow = *found;
   if (flow.closed) [[unlikely]] {
-    if (header.kind != DatagramKind::reset) send_unsequenced(flow, DatagramKind::reset, {});
-    return;
+    if (header.kind != DatagramKind::reset) send(flow, DatagramKind::reset, {});
+    return {};
   }
-  // Whoever sends to us has a flow, which holds our address.
-  flow.heard = flow.introduced = true;
+  flow.heard = true;
+  flow.introduced |= (header.flags & DatagramHeader::wants_introduction) == 0;
+  if (datagram.introduction != nullptr) [[unlikely]]
+    flow.details = load<Introduction>(datagram.introduction).details;
 
+  Arrival arrival;
+  const std::byte* body = datagram.body.data();
   switch (header.kind) {
     case DatagramKind::frame:
+    case DatagramKind::piece:
     case DatagramKind::signal:
-      on_sequenced(flow, datagram, bytes, batch);
+      arrival = on_sequenced(flow, datagram, bytes);
       break;
-    case DatagramKind::acknowledgement: {
-      const auto acknowledgement = load<Acknowledgement>(datagram.body.data());
-      if (!on_progress(flow, acknowledgement.expected)) return;
-      flow.sender.on_acknowledgement(acknowledgement, Clock::now());
+    case DatagramKind::acknowledgement:
+      if (const auto acknowledgement = load<Acknowledgement>(body);
+          on_progress(flow, acknowledgement.expected)) {
+        flow.sender.on_acknowledgement(acknowledgement, Clock::now());
+      }
       break;
-    }
     case DatagramKind::probe:
       flow.receiver.on_probe(header.number);
       break;
     case DatagramKind::management:
-      events_.management.push_back(
-          {&flow, load<decltype(Management::bytes)>(datagram.body.data())});
+      events_.management.push_back({flow.owner, load<decltype(Events::Management::bytes)>(body)});
       break;
     case DatagramKind::reset:
-      events_.losses.push_back({&flow, true, {}});
+      events_.resets.push_back({flow.owner});
+      break;
+    case DatagramKind::hint:
+      events_.signals.push_back({flow.owner, load<Signal>(body)});
+      break;
+    case DatagramKind::path_probe:
+      events_.probes.push_back({flow.owner, queue.rail(), load<PathProbe>(body)});
       break;
   }
-  if (flow.receiver.must_acknowledge() || flow.sender.has_lost()) attend(flow);
+  if (flow.receiver.must_acknowledge() || flow.sender.has_lost()) add_to_backlog(flow);
+  return arrival;
 }
 
 bool UdLane::on_progress(UdFlow& flow, Sequence expected) {
   const bool plausible = flow.sender.on_progress(
-      expected, [&](void* packet) { queue_pair_.retire(*static_cast<Buffer*>(packet)); });
+      expected, [](void* packet) { UdQueuePair::retire(*static_cast<Buffer*>(packet)); });
   statistics_.dropped_malformed += plausible ? 0 : 1;
   return plausible;
 }
 
-void UdLane::on_sequenced(UdFlow& flow, const Datagram& datagram, ByteView bytes, Batch& batch) {
+Arrival UdLane::on_sequenced(UdFlow& flow, const Datagram& datagram, ByteView bytes) {
   const DatagramHeader& header = datagram.header;
-  if (!on_progress(flow, header.expected)) return;
+  if (!on_progress(flow, header.expected)) return {};
   const bool asks = (header.flags & DatagramHeader::wants_acknowledgement) != 0;
-  if (flow.receiver.on_packet({nullptr, header.sequence, header.number, asks}, bytes)) {
-    deliver(flow, datagram, batch);
-  }
-  if (flow.receiver.has_ready() && !flow.stocked.is_linked()) stocked_.push_back(flow);
-  watch(flow);
+  const bool is_next =
+      flow.receiver.on_packet({nullptr, header.sequence, header.number, asks}, bytes);
+  if (flow.receiver.has_ready() && !flow.deliverable.is_linked()) deliverable_.push_back(flow);
+  start_timer(flow);
+  return is_next ? deliver(flow, datagram) : Arrival{};
 }
 
-void UdLane::deliver(UdFlow& flow, const Datagram& datagram, Batch& batch) {
+Arrival UdLane::deliver(UdFlow& flow, const Datagram& datagram) {
+  const ByteView body = datagram.body;
+  if (datagram.header.kind == DatagramKind::frame && flow.pieces.empty()) [[likely]]
+    return {&flow, body};
   if (datagram.header.kind == DatagramKind::signal) {
-    return signals_.push_back({&flow, load<Signal>(datagram.body.data())});
+    events_.signals.push_back({flow.owner, load<Signal>(body.data())});
+    return {};
   }
-  batch.add({&flow, datagram.body.data(), static_cast<std::uint32_t>(datagram.body.size())});
-}
-
-void UdLane::deliver_held(Batch& batch) {
-  while (!stocked_.empty() && batch.room() != 0) {
-    UdFlow& flow = stocked_.front();
-    Datagram datagram;
-    parse_datagram(delivered_.emplace_back(flow.receiver.take_ready()), self_.cookie, datagram);
-    deliver(flow, datagram, batch);
-    if (!flow.receiver.has_ready()) flow.stocked.unlink();
-    attend(flow);
-  }
+  // What is cut off here makes the frame malformed, which fails its sender.
+  const ByteView kept =
+      body.first(std::min(body.size(), Buffer::capacity + 1 - flow.pieces.size()));
+  flow.pieces.insert(flow.pieces.end(), kept.begin(), kept.end());
+  if (datagram.header.kind == DatagramKind::piece) return {};
+  joined_ = std::exchange(flow.pieces, {});
+  return {&flow, joined_};
 }
 
 }  // namespace weft::lane

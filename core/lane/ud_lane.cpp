@@ -4,93 +4,56 @@
 #include <algorithm>
 
 namespace weft::lane {
-namespace {
 
-/// Long enough to outlast an outage at first contact, when the neighbour cannot be resolved.
-constexpr Duration path_patience = std::chrono::seconds(10);
-constexpr Duration path_retry = std::chrono::milliseconds(100);
-
-}  // namespace
-
-UdLane::UdLane(const verbs::Port& port, BufferPool& pool, const EndpointAddress& self,
-               std::vector<SignalArrival>& signals, Statistics& statistics)
-    : port_(port),
-      pool_(pool),
-      self_(self),
-      signals_(signals),
-      statistics_(statistics),
-      queue_pair_(port, pool) {}
-
-UdFlow& UdLane::flow_to(const EndpointAddress& peer) {
-  auto [found, is_new] = flows_.try_emplace(peer.endpoint);
-  UdFlow& flow = found->second;
-  if (is_new) {
-    flow.address = peer;
-    flow.destination.queue_pair = peer.queue_pair;
-    flow.mtu = std::min(self_.mtu(), peer.mtu());
-  }
+UdFlow& UdLane::open(const EndpointAddress& peer) {
+  UdFlow& flow = flows_[peer.endpoint];
+  flow.endpoint = peer.endpoint;
+  flow.cookie = peer.cookie;
+  flow.mtu = std::min(self_.address.mtu(), peer.mtu());
   return flow;
+}
+
+void UdLane::set_path(UdFlow& flow, UdQueuePair& queue, const PortEntry& remote) {
+  flow.queue = &queue;
+  flow.destination = UdQueuePair::Destination(remote);
+  flow.sender.on_new_path();
+  if (flow.sender.has_lost()) add_to_backlog(flow);
 }
 
 void UdLane::close(UdFlow& flow) {
   if (std::exchange(flow.closed, true)) return;
-  flow.sender.abandon([&](void* packet) { queue_pair_.retire(*static_cast<Buffer*>(packet)); });
+  flow.sender.abandon([](void* packet) { UdQueuePair::retire(*static_cast<Buffer*>(packet)); });
   flow.receiver = ReliableReceiver();
   flow.signals.clear();
   flow.timed.unlink();
-  flow.needy.unlink();
-  flow.stocked.unlink();
-  if (flow.destination.path != nullptr || flow.introduced) {
-    send_unsequenced(flow, DatagramKind::reset, {});
-  }
+  flow.backlogged.unlink();
+  flow.deliverable.unlink();
+  if (flow.destination.handle != nullptr || flow.details) send(flow, DatagramKind::reset, {});
 }
 
-const UdQueuePair::Destination& UdLane::destination(UdFlow& flow) {
-  if (flow.destination.path == nullptr) [[unlikely]]
-    find_path(flow);
-  return flow.destination;
-}
-
-void UdLane::find_path(UdFlow& flow) {
-  const std::pair key{verbs::Gid{flow.address.gid}, flow.address.lid};
-  auto found = paths_.find(key);
-  if (found == paths_.end()) {
-    if (Clock::now() < flow.next_path_attempt) return;
-    auto path = verbs::AddressHandle::create(*port_.device, port_.path_to(key.first, key.second));
-    if (!path) {
-      const Time now = Clock::now();
-      flow.next_path_attempt = now + path_retry;
-      flow.pathless_since = std::min(flow.pathless_since, now);
-      if (now - flow.pathless_since >= path_patience) {
-        events_.losses.push_back({&flow, false, path.error().message});
-      }
-      return;
-    }
-    found = paths_.emplace(key, std::move(*path)).first;
-  }
-  flow.destination.path = found->second.get();
+void UdLane::forget(UdFlow& flow) {
+  last_sender_ = nullptr;
+  flows_.erase(std::uint64_t{flow.endpoint});
 }
 
 std::byte* UdLane::write_header(UdFlow& flow, std::byte* to, DatagramHeader header) const {
-  header.cookie = flow.address.cookie;
-  header.sender = self_.endpoint;
+  header.cookie = flow.cookie;
+  header.sender = self_.address.endpoint;
+  if (!flow.details) header.flags |= DatagramHeader::wants_introduction;
   if (flow.introduced) return store(to, header);
-  header.flags |= DatagramHeader::has_address;
+  header.flags |= DatagramHeader::has_introduction;
   return store(store(to, header), self_);
 }
 
-bool UdLane::stage(Buffer* (BufferPool::*take)()) {
-  if (staged_ == nullptr) staged_ = (pool_.*take)();
-  return staged_ != nullptr && queue_pair_.has_room();
-}
-
-Frame UdLane::reserve(UdFlow& flow) {
-  if (!flow.sender.can_send() || flow.sender.has_lost() || !stage(&BufferPool::take)) return {};
-  return {staged_->data + header_size(flow), flow.mtu - header_size(flow)};
+Frame UdLane::reserve(UdFlow& flow, FrameRequest) {
+  Buffer* staged =
+      flow.sender.can_send() && !flow.sender.has_lost() ? flow.queue->stage() : nullptr;
+  if (staged == nullptr) return {};
+  return {staged->data + header_size(flow), flow.mtu - header_size(flow)};
 }
 
 void UdLane::send_staged(UdFlow& flow, DatagramKind kind, std::size_t size) {
-  Buffer& buffer = *std::exchange(staged_, nullptr);
+  Buffer& buffer = flow.queue->take_staged();
   const Transmission sent = flow.sender.send(&buffer);
   const bool asks = sent.wants_acknowledgement || kind == DatagramKind::signal;
   write_header(flow, buffer.data,
@@ -100,27 +63,30 @@ void UdLane::send_staged(UdFlow& flow, DatagramKind kind, std::size_t size) {
                 .expected = flow.receiver.piggyback(),
                 .number = sent.number});
   buffer.size = header_size(flow) + size;
-  buffer.last_send = 0;
-  queue_pair_.send(destination(flow), buffer);
-  watch(flow);
+  flow.queue->send(flow.destination, buffer);
+  start_timer(flow);
 }
 
-bool UdLane::send_unsequenced(UdFlow& flow, DatagramKind kind, ByteView body,
-                              TransmissionNumber number) {
-  std::array<std::byte, sizeof(DatagramHeader) + sizeof self_ + management_size> bytes;
-  std::byte* next = write_header(flow, bytes.data(), {.kind = kind, .number = number});
+void UdLane::send_by(UdQueuePair& queue, UdQueuePair::Destination& destination, UdFlow& flow,
+                     DatagramHeader header, ByteView body) {
+  std::array<std::byte, sizeof header + sizeof self_ + std::max(management_size, sizeof(PathProbe))>
+      bytes;
+  static_assert(sizeof bytes <= 512, "it must fit the least MTU");
+  std::byte* next = write_header(flow, bytes.data(), header);
   copy_bytes(next, body.data(), body.size());
-  return queue_pair_.send_copy(destination(flow), {bytes.data(), next + body.size()});
+  queue.send_copy(destination, {bytes.data(), next + body.size()});
 }
 
-void UdLane::send_management(UdFlow& flow, ByteView message) {
-  send_unsequenced(flow, DatagramKind::management, message);
+void UdLane::probe_path(UdFlow& flow, UdQueuePair& queue, const PortEntry& remote,
+                        const PathProbe& probe) {
+  UdQueuePair::Destination destination(remote);
+  send_by(queue, destination, flow, {.kind = DatagramKind::path_probe}, bytes_of(probe));
 }
 
 void UdLane::signal(UdFlow& flow, Signal signal) {
   if (flow.closed) return;
   flow.signals.push(signal);
-  if (!serve(flow)) attend(flow);
+  if (!flush(flow)) add_to_backlog(flow);
 }
 
 // An earlier copy may still be in the send queue. Each field is one aligned store, and the
@@ -130,32 +96,46 @@ void UdLane::repeat(UdFlow& flow) {
   Buffer& buffer = *static_cast<Buffer*>(again.packet);
   buffer.data[offsetof(DatagramHeader, flags)] |= std::byte{DatagramHeader::wants_acknowledgement};
   store(buffer.data + offsetof(DatagramHeader, number), again.number);
-  queue_pair_.send(destination(flow), buffer);
+  flow.queue->send(flow.destination, buffer);
   ++flow.retransmits;
   ++statistics_.retransmits;
 }
 
 // False if something had to stay behind for lack of room.
-bool UdLane::serve(UdFlow& flow) {
+bool UdLane::flush(UdFlow& flow) {
+  UdQueuePair& queue = *flow.queue;
   if (flow.receiver.must_acknowledge()) {
-    if (!queue_pair_.has_room()) return false;
-    const Acknowledgement acknowledgement = flow.receiver.acknowledge();
-    send_unsequenced(flow, DatagramKind::acknowledgement,
-                     std::as_bytes(std::span(&acknowledgement, 1)));
+    if (!queue.has_room()) return false;
+    send(flow, DatagramKind::acknowledgement, bytes_of(flow.receiver.acknowledge()));
   }
-  while (flow.sender.has_lost() && queue_pair_.has_room()) repeat(flow);
-  while (!flow.signals.empty() && flow.sender.can_send_urgent() && stage(&BufferPool::take)) {
-    store(staged_->data + header_size(flow), flow.signals.pop());
+  while (flow.sender.has_lost() && queue.has_room()) repeat(flow);
+  while (!flow.signals.empty() && flow.sender.can_send_urgent()) {
+    Buffer* staged = queue.stage();
+    if (staged == nullptr) break;
+    store(staged->data + header_size(flow), flow.signals.pop());
     send_staged(flow, DatagramKind::signal, sizeof(Signal));
   }
   return !flow.sender.has_lost() && flow.signals.empty();
 }
 
-void UdLane::serve_needy() {
-  for (auto next = needy_.begin(); next != needy_.end() && queue_pair_.has_room();) {
-    UdFlow& flow = *next++;
-    if (serve(flow)) flow.needy.unlink();
+bool UdLane::progress(FrameSink& visit) {
+  const bool delivers = !deliverable_.empty();
+  while (!deliverable_.empty()) {
+    UdFlow& flow = deliverable_.front();
+    const std::vector<std::byte> bytes = flow.receiver.take_ready();
+    if (!flow.receiver.has_ready()) flow.deliverable.unlink();
+    add_to_backlog(flow);
+    Datagram datagram;
+    parse_datagram(bytes, self_.address.cookie, datagram);
+    if (const Arrival arrival = deliver(flow, datagram); arrival.link != nullptr) {
+      visit(flow, arrival.frame);
+    }
   }
+  for (auto next = backlogged_.begin(); next != backlogged_.end();) {
+    UdFlow& flow = *next++;
+    if (flow.queue->has_room() && flush(flow)) flow.backlogged.unlink();
+  }
+  return delivers;
 }
 
 void UdLane::run_timers(Time now) {
@@ -164,10 +144,11 @@ void UdLane::run_timers(Time now) {
   for (auto next = timed_.begin(); next != timed_.end(); ++count) {
     UdFlow& flow = *next++;
     if (const auto probe = flow.sender.on_time(now)) {
-      send_unsequenced(flow, DatagramKind::probe, {}, *probe);
+      send(flow, DatagramKind::probe, {}, *probe);
+      if (flow.sender.has_just_fallen_silent()) events_.silences.push_back({flow.owner});
     }
     flow.receiver.on_time(now);
-    if (flow.receiver.must_acknowledge() && !serve(flow)) attend(flow);
+    if (flow.receiver.must_acknowledge() && !flush(flow)) add_to_backlog(flow);
     earliest_ = std::min({earliest_, flow.sender.deadline(), flow.receiver.deadline()});
     if (flow.sender.idle() && !flow.receiver.owes_acknowledgement()) flow.timed.unlink();
   }
@@ -176,14 +157,13 @@ void UdLane::run_timers(Time now) {
 }
 
 void UdLane::tick(Time now) {
-  if (!needy_.empty()) serve_needy();
   if (!timed_.empty() && now >= next_timers_) run_timers(now);
 }
 
 Time UdLane::deadline(Time now) {
   run_timers(now);
-  if (has_held()) return now;
-  return needy_.empty() ? earliest_ : std::min(earliest_, now + std::chrono::milliseconds(1));
+  if (!deliverable_.empty()) return now;
+  return backlogged_.empty() ? earliest_ : std::min(earliest_, now + std::chrono::milliseconds(1));
 }
 
 }  // namespace weft::lane

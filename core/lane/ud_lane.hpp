@@ -1,141 +1,129 @@
 #pragma once
 
-#include <map>
+#include <functional>
+#include <optional>
 #include <unordered_map>
 
 #include "core/base/intrusive.hpp"
-#include "core/lane/datagram_format.hpp"
-#include "core/lane/frame.hpp"
+#include "core/lane/events.hpp"
+#include "core/lane/lane.hpp"
 #include "core/lane/ud_queue_pair.hpp"
 #include "weft/statistics.hpp"
 
 namespace weft::lane {
 
-/// Both directions between two endpoints on the ud lane.
+/// Both directions between two endpoints on the ud lane. It outlasts any one path.
 struct UdFlow : Link {
-  Hook timed;    ///< Linked while a timer may be running.
-  Hook needy;    ///< Linked while there is something to send that is no new frame.
-  Hook stocked;  ///< Linked while held packets are ready to be delivered.
+  Hook timed;        ///< Linked while a timer may be running.
+  Hook backlogged;   ///< Linked while there is something to send that is no new frame.
+  Hook deliverable;  ///< Linked while packets that came out of order are ready.
   ReliableSender sender;
   ReliableReceiver receiver;
+  UdQueuePair* queue = nullptr;
   UdQueuePair::Destination destination;
-  Ring<Signal> signals;     ///< Yet to be sent.
-  bool introduced = false;  ///< The peer has our address.
+  Ring<Signal> signals;                    ///< Yet to be sent.
+  std::vector<std::byte> pieces;           ///< Of the frame that is arriving.
+  std::optional<EndpointDetails> details;  ///< The peer's, once it has introduced itself.
+  bool introduced = false;                 ///< The peer has our introduction.
+  bool heard = false;                      ///< Set by any datagram; the layer above clears it.
   bool closed = false;
   std::uint32_t mtu = 0;
   std::uint64_t retransmits = 0;
-  Time pathless_since = never;
-  Time next_path_attempt;
-  EndpointAddress address;
+  std::uint64_t endpoint = 0;
+  std::uint64_t cookie = 0;
 
   /// Whether the peer's software has handled all that was sent.
   bool acknowledged() const { return sender.idle() && signals.empty(); }
 };
 
-/// Reliable frames and signals, and unreliable CM messages, to any number of peers over one UD
-/// queue pair. reliability.hpp has the algorithm.
+/// Reliable frames and signals, and unreliable control messages, to any number of peers over the
+/// UD queue pairs of all rails. reliability.hpp has the algorithm.
 class UdLane {
  public:
-  struct Management {
-    UdFlow* flow;
-    std::array<std::byte, management_size> bytes;
-  };
-  struct Loss {
-    UdFlow* flow;
-    bool reset;  ///< The peer ended the flow; otherwise there is no path to it.
-    std::string reason;
-  };
-  /// What the layer above must collect after a poll or a tick.
-  struct Events {
-    std::vector<UdFlow*> newcomers;
-    std::vector<Management> management;
-    std::vector<Loss> losses;
-  };
+  /// Is told of a peer that makes contact. It gives the peer's flow, or null to ignore it.
+  using Greeter = std::function<UdFlow*(const EndpointAddress&)>;
 
-  UdLane(const verbs::Port& port, BufferPool& pool, const EndpointAddress& self,
-         std::vector<SignalArrival>& signals, Statistics& statistics);
-  UdQueuePair& queue_pair() { return queue_pair_; }
+  UdLane(const Introduction& self, Greeter greeter, Events& events, Statistics& statistics)
+      : self_(self), greeter_(std::move(greeter)), events_(events), statistics_(statistics) {}
 
   bool has_flows() const { return !flows_.empty(); }
-  UdFlow& flow_to(const EndpointAddress& peer);
+  /// The flow needs a path before it is used.
+  UdFlow& open(const EndpointAddress& peer);
+  /// What is unacknowledged is sent again at once.
+  void set_path(UdFlow& flow, UdQueuePair& queue, const PortEntry& remote);
   /// Drops what is unacknowledged, and answers the peer with resets from now on.
   void close(UdFlow& flow);
+  void forget(UdFlow& flow);
 
-  Frame reserve(UdFlow& flow);
+  Frame reserve(UdFlow& flow, FrameRequest = {});
   void commit(UdFlow& flow, std::size_t size) { send_staged(flow, DatagramKind::frame, size); }
+  /// The peer joins this to what follows, up to the next plain commit.
+  void commit_piece(UdFlow& flow, std::size_t size) {
+    send_staged(flow, DatagramKind::piece, size);
+  }
+  template <typename Write>
+  static bool send_short(UdFlow&, std::size_t, Write) {
+    return false;
+  }
   /// Follows the frames committed so far, and never waits for the congestion window.
   void signal(UdFlow& flow, Signal signal);
-  void send_management(UdFlow& flow, ByteView message);
 
-  /// See frame.hpp. Only a frame that is next in order, and wants no answer yet, is plain.
-  template <typename Take>
-  [[gnu::always_inline]] bool offer(const ibv_wc& completion, Take take) {
-    const Arrival plain = plain_frame(completion);
-    if (plain.link == nullptr || !take(*plain.link, ByteView{plain.data, plain.size})) return false;
-    accept_plain_frame(completion);
-    return true;
+  // These may be lost.
+  void hint(UdFlow& flow, Signal signal) { send(flow, DatagramKind::hint, bytes_of(signal)); }
+  void send_management(UdFlow& flow, ByteView message) {
+    send(flow, DatagramKind::management, message);
   }
-  void on_datagram(ByteView bytes, Batch& batch);
-  bool has_held() const { return !stocked_.empty(); }
-  void deliver_held(Batch& batch);
-  /// Sends the acknowledgements and repeats that the last arrivals call for.
-  void release() {
-    delivered_.clear();
-    if (!needy_.empty()) serve_needy();
-  }
+  void probe_path(UdFlow& flow, UdQueuePair& queue, const PortEntry& remote,
+                  const PathProbe& probe);
+
+  /// The frame is valid until the next call of on_datagram or progress.
+  Arrival on_datagram(ByteView bytes, const UdQueuePair& queue);
+  bool has_work() const { return !deliverable_.empty() || !backlogged_.empty(); }
+  /// Delivers the packets whose turn has come, and sends acknowledgements and repeats.
+  bool progress(FrameSink& visit);
   void tick(Time now);
   Time deadline(Time now);
-  Events& events() { return events_; }
 
  private:
-  std::size_t header_size(const UdFlow& flow) const {
-    return sizeof(DatagramHeader) + (flow.introduced ? 0 : sizeof self_);
+  static std::size_t header_size(const UdFlow& flow) {
+    return sizeof(DatagramHeader) + (flow.introduced ? 0 : sizeof(Introduction));
   }
   std::byte* write_header(UdFlow& flow, std::byte* to, DatagramHeader header) const;
-  bool stage(Buffer* (BufferPool::*take)());
   void send_staged(UdFlow& flow, DatagramKind kind, std::size_t size);
-  bool send_unsequenced(UdFlow& flow, DatagramKind kind, ByteView body,
-                        TransmissionNumber number = {});
+  void send(UdFlow& flow, DatagramKind kind, ByteView body, TransmissionNumber number = {}) {
+    send_by(*flow.queue, flow.destination, flow, {.kind = kind, .number = number}, body);
+  }
+  void send_by(UdQueuePair& queue, UdQueuePair::Destination& destination, UdFlow& flow,
+               DatagramHeader header, ByteView body);
   void repeat(UdFlow& flow);
-  const UdQueuePair::Destination& destination(UdFlow& flow);
-  void find_path(UdFlow& flow);
-  void serve_needy();
-  bool serve(UdFlow& flow);
+  bool flush(UdFlow& flow);
   void run_timers(Time now);
-  void watch(UdFlow& flow) {
+  void start_timer(UdFlow& flow) {
     if (!flow.timed.is_linked()) timed_.push_back(flow);
   }
-  void attend(UdFlow& flow) {
-    if (!flow.needy.is_linked()) needy_.push_back(flow);
+  void add_to_backlog(UdFlow& flow) {
+    if (!flow.backlogged.is_linked()) backlogged_.push_back(flow);
   }
 
-  // In ud_arrivals.cpp.
-  Arrival plain_frame(const ibv_wc& completion);
-  void accept_plain_frame(const ibv_wc& completion);
   void count_drop(Verdict verdict, const DatagramHeader& header);
   UdFlow* find_sender(const Datagram& datagram);
-  void on_sequenced(UdFlow& flow, const Datagram& datagram, ByteView bytes, Batch& batch);
+  Arrival on_sequenced(UdFlow& flow, const Datagram& datagram, ByteView bytes);
   bool on_progress(UdFlow& flow, Sequence expected);
-  void deliver(UdFlow& flow, const Datagram& datagram, Batch& batch);
+  Arrival deliver(UdFlow& flow, const Datagram& datagram);
 
-  const verbs::Port& port_;
-  BufferPool& pool_;
-  const EndpointAddress& self_;
-  std::vector<SignalArrival>& signals_;
+  const Introduction& self_;
+  Greeter greeter_;
+  Events& events_;
   Statistics& statistics_;
-  std::map<std::pair<verbs::Gid, std::uint16_t>, verbs::AddressHandle>
-      paths_;  // One for each port.
-  UdQueuePair queue_pair_;
-  Buffer* staged_ = nullptr;
   UdFlow* last_sender_ = nullptr;
   std::unordered_map<std::uint64_t, UdFlow> flows_;
   List<UdFlow, &UdFlow::timed> timed_;
-  List<UdFlow, &UdFlow::needy> needy_;
-  List<UdFlow, &UdFlow::stocked> stocked_;
-  std::vector<std::vector<std::byte>> delivered_;
+  List<UdFlow, &UdFlow::backlogged> backlogged_;
+  List<UdFlow, &UdFlow::deliverable> deliverable_;
+  std::vector<std::byte> joined_;  // The last frame that came in pieces.
   Time next_timers_;
   Time earliest_ = never;
-  Events events_;
 };
+static_assert(FrameLane<UdLane, UdFlow>);
 
 }  // namespace weft::lane

@@ -1,59 +1,67 @@
 #pragma once
 
-#include <optional>
+#include <list>
+#include <map>
 
 #include "core/base/bytes.hpp"
 #include "core/base/ring.hpp"
+#include "core/lane/port_table.hpp"
 #include "core/lane/receive_queue.hpp"
 #include "core/verbs/queue_pair.hpp"
 
 namespace weft::lane {
 
-/// An endpoint's UD queue pair. It may lose datagrams, and does while it recovers from an error.
+/// A rail's UD queue pair. It may lose datagrams, and loses all while it is closed or has failed.
 class UdQueuePair {
  public:
   static constexpr std::uint32_t send_depth = 128;
   static constexpr std::uint32_t max_receive_depth = 768;
 
   struct Destination {
-    ibv_ah* path = nullptr;
+    Destination() = default;
+    explicit Destination(const PortEntry& port)
+        : gid(port.gid), lid(port.lid), queue_pair(port.queue_pair) {}
+
+    verbs::Gid gid;
+    std::uint16_t lid = 0;
     std::uint32_t queue_pair = 0;
+    std::uint32_t epoch = 0;  ///< `handle` is valid while this is the queue pair's.
+    ibv_ah* handle = nullptr;
   };
 
-  UdQueuePair(const verbs::Port& port, BufferPool& pool) : port_(port), pool_(pool) {}
+  UdQueuePair(std::uint8_t rail, const verbs::Port& port) : rail_(rail), port_(port) {}
+  std::uint8_t rail() const { return rail_; }
+
+  /// This gives it a number, but it neither sends nor receives until it is started.
   Result<> open(ibv_cq* completions);
-  verbs::QpNumber number() const { return queue_pair_.number(); }
+  void start(BufferPool& pool);
+  void close();
+  /// 0 while it is closed.
+  verbs::QpNumber number() const { return queue_pair_ ? queue_pair_.number() : verbs::QpNumber{}; }
+  /// The port has another address, so every address handle is made anew.
+  void forget_paths();
+  /// Why no address handle can be made for it; empty if one was.
+  std::string path_problem(const Destination& to) const;
 
   bool has_room() const { return posted_ - completed_ < send_depth; }
+  /// The buffer for the next datagram, until it is taken. Null if there is no room just now.
+  Buffer* stage();
+  Buffer& take_staged();
   /// The caller keeps the buffer, and may change only aligned words of it, until it retires it.
-  void send(const Destination& to, Buffer& buffer);
+  void send(Destination& to, Buffer& buffer);
   /// False if there is no room just now.
-  bool send_copy(const Destination& to, ByteView bytes);
-  /// Returns the buffer to the pool once the HCA has finished with it.
-  void retire(Buffer& buffer) {
-    if (buffer.last_send <= completed_) return pool_.give(buffer);
-    retiring_.push(&buffer);
+  bool send_copy(Destination& to, ByteView bytes);
+  /// Returns a taken buffer to its pool once the HCA has finished with it.
+  static void retire(Buffer& buffer) {
+    if (buffer.last_send <= buffer.sender->completed_) return buffer.release();
+    buffer.sender->retiring_.push(&buffer);
   }
 
   void on_send_completion(const ibv_wc& completion);
-  /// What on_receive_completion would give, with no effect.
-  ByteView peek(const ibv_wc& completion) const {
-    if (!receives_->is_current(completion) || completion.status != IBV_WC_SUCCESS ||
-        completion.byte_len < verbs::grh_size) {
-      return {};
-    }
-    return {receives_->peek(completion) + verbs::grh_size, completion.byte_len - verbs::grh_size};
-  }
-  /// Reuses the buffer of a datagram that was peeked at.
-  void consume(const ibv_wc& completion) {
-    receives_->consume(completion);
-    receives_->replenish_if_urgent();
-  }
-  void replenish_when_idle() { receives_->replenish(); }
-  /// The datagram, valid until replenish; empty if the completion brought none.
-  ByteView on_receive_completion(const ibv_wc& completion);
-  /// `busy` says that more completions were waiting than one poll took.
-  void replenish(bool busy);
+  /// The datagram, valid until the next call; empty if the completion brought none. `busy` says
+  /// that more completions were waiting than one poll took.
+  ByteView on_receive_completion(const ibv_wc& completion, bool busy);
+  void replenish() { receives_->replenish(); }
 
   void mark_failed() { failed_ = true; }
   bool failed() const { return failed_ || receives_->broken(); }
@@ -61,18 +69,30 @@ class UdQueuePair {
   Result<> recover();
 
  private:
-  bool post(const Destination& to, ibv_sge segment);
-  void release_retired();
+  struct KnownPath {
+    verbs::AddressHandle handle;
+    Time next_attempt;
+    std::string problem;
+  };
 
+  bool resolve(Destination& to);
+  bool post(Destination& to, ibv_sge segment);
+  void complete_up_to(std::uint64_t position);
+
+  std::uint8_t rail_;
   const verbs::Port& port_;
-  BufferPool& pool_;
-  verbs::QueuePair queue_pair_;
+  BufferPool* pool_ = nullptr;
+  std::map<std::pair<verbs::Gid, std::uint16_t>, KnownPath> paths_;  // One for each remote port.
+  std::list<decltype(paths_)> old_paths_;  // A handle must outlive its sends.
+  std::uint32_t epoch_ = 1;
   std::unique_ptr<ReceiveQueue> receives_;
+  verbs::QueuePair queue_pair_;
+  Buffer* staged_ = nullptr;
   Ring<Buffer*> retiring_;
   std::uint64_t posted_ = 0;
   std::uint64_t completed_ = 0;
   std::uint32_t burst_ = 0;  // Datagrams received since the completion queue was last empty.
-  bool failed_ = false;
+  bool failed_ = true;
 };
 
 }  // namespace weft::lane

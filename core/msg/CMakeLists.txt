@@ -1,19 +1,9 @@
 weft_core_layer(msg
-  atomic.cpp
-  attendant.cpp
+  async_progress.cpp
+  biased_lock.cpp
   endpoint.cpp
-  engine.cpp
-  gate.cpp
   idler.cpp
   inbox.cpp
-  inbox_receives.cpp
-  initiator.cpp
-  intake.cpp
-  intake_pull.cpp
   matcher.cpp
-  outbox.cpp
-  outbox_flush.cpp
-  packet.cpp
-  region_table.cpp
-  responder.cpp
+  worker.cpp
 )

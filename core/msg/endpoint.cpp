@@ -1,95 +1,99 @@
-// The public endpoint: each call passes the gate, runs on the engine, and lets no exception out.
+// The public endpoint: each call takes the lock, runs on the worker, and lets no exception out.
 #include "weft/endpoint.hpp"
 
 #include "core/base/log.hpp"
-#include "core/msg/attendant.hpp"
+#include "core/base/statistics.hpp"
+#include "core/msg/async_progress.hpp"
 #include "core/msg/idler.hpp"
 
 namespace weft {
 
-using msg::Engine;
+using msg::Worker;
 
 class Endpoint::Impl {
  public:
   Impl(const EndpointOptions& options, const Settings& settings)
-      : gate_(options.thread_safe),
-        attendant_(engine_, gate_),
-        engine_(options, settings,
-                {.on_event = [this] { attendant_.summon(); },
-                 .on_tick = [this](Time now) { attendant_.on_tick(now); }}),
+      : lock_(options.thread_safe),
+        async_(worker_, lock_),
+        worker_(options, settings,
+                {.on_event = [this] { async_.summon(); },
+                 .on_tick = [this](Time now) { async_.on_tick(now); },
+                 .on_stranded = [this] { async_.check_soon(); }}),
         addresses_(options.addresses->impl()) {}
 
   ~Impl() {
     if (observer_) addresses_.stop_observing(*observer_);
-    attendant_.stop();
+    async_.stop();
     if (!observer_) return;
     try {
-      engine_.close();
-      record_statistics(engine_.statistics());
+      worker_.close();
+      record_statistics(worker_.statistics(), worker_.rails());
     } catch (const std::exception& error) {
       log_line(LogLevel::error, error.what());
     }
   }
 
   Result<> open() {
-    if (auto opened = engine_.open(); !opened) return opened;
-    if (auto started = attendant_.start(); !started) return started;
-    address_ = lane::encode(engine_.transport().address());
+    if (auto opened = worker_.open(); !opened) return opened;
+    if (auto started = async_.start(); !started) return started;
+    address_ = lane::encode(worker_.transport().address());
     observer_ = addresses_.observe([this](PeerId id, std::uint64_t endpoint) {
-      const Visit visit(attendant_);
-      engine_.transport().roster().forget(id, endpoint);
-      engine_.completions().forget(id);
+      const Visit visit(async_);
+      worker_.transport().on_removed(id, endpoint);
+      worker_.completions().forget(id);
     });
     return {};
   }
 
-  /// Tries an express way, which never throws, if the gate is open. Otherwise gives `declined`.
+  /// Runs a body that throws nothing and leaves no chores, if the lock is biased. Otherwise gives
+  /// `declined`.
   template <auto body, auto declined, typename... Arguments>
-  [[gnu::always_inline]] decltype(declined) express(Arguments... arguments) noexcept {
-    if (!gate_.enter()) [[unlikely]]
+  [[gnu::always_inline]] decltype(declined) call_briefly(Arguments... arguments) noexcept {
+    if (!lock_.enter()) [[unlikely]]
       return declined;
-    const auto result = body(engine_, arguments...);
-    gate_.leave();
+    const auto result = body(worker_, arguments...);
+    lock_.leave();
     return result;
   }
 
-  /// The same for a thread-safe endpoint, whose gate has no open front. The express ways wake
-  /// nobody, so they are not taken while a thread sleeps.
+  /// The same for a thread-safe endpoint. Such bodies wake
+  /// nobody, so they are not run while a thread sleeps.
   template <auto body, auto declined, typename... Arguments>
-  [[gnu::always_inline]] decltype(declined) express_for_threads(Arguments... arguments) noexcept {
-    if (!gate_.is_thread_safe()) return declined;
-    if (!gate_.enter_by_side()) [[unlikely]]
-      return express_under_lock<body, declined>(arguments...);
-    const auto result = body(engine_, arguments...);
-    gate_.leave_by_side();
+  [[gnu::always_inline]] decltype(declined) call_briefly_for_threads(
+      Arguments... arguments) noexcept {
+    if (!lock_.is_thread_safe()) return declined;
+    if (!lock_.enter_as_first_thread()) [[unlikely]]
+      return call_briefly_under_lock<body, declined>(arguments...);
+    const auto result = body(worker_, arguments...);
+    lock_.leave_as_first_thread();
     return result;
   }
 
-  /// Runs `body(engine, arguments...)` under the gate. After an exception, gives `on_error`.
+  /// Runs `body(worker, arguments...)` under the lock. After an exception, gives `on_error`.
   template <auto body, auto on_error, typename... Arguments>
   [[gnu::noinline]] decltype(on_error) call(Arguments... arguments) noexcept {
-    const bool by_front = gate_.enter();
-    if (!by_front && !gate_.enter_by_side()) {
-      const Visit visit(attendant_);
+    const bool is_plain = lock_.enter();
+    if (!is_plain && !lock_.enter_as_first_thread()) {
+      const Visit visit(async_);
       return run<body, on_error>(arguments...);
     }
     const auto result = run<body, on_error>(arguments...);
-    by_front ? gate_.leave() : gate_.leave_by_side();
+    is_plain ? lock_.leave() : lock_.leave_as_first_thread();
     return result;
   }
 
   bool prepare_wait(Queues queues) {
-    const Visit visit(attendant_);
-    if (engine_.completions().holds_any(queues)) return false;
-    attendant_.prepare_wait();
+    const Visit visit(async_);
+    if (worker_.completions().holds_any(queues)) return false;
+    async_.prepare_wait();
     return true;
   }
 
   template <typename Body>
-  auto with_engine(Body body) {
-    const Visit visit(attendant_);
-    engine_.end_express();
-    return body(engine_);
+  auto with_worker(Body body) {
+    const Visit visit(async_);
+    worker_.want_chores();
+    return body(worker_);
   }
 
   /// Passes on how much a poll has found.
@@ -98,38 +102,38 @@ class Endpoint::Impl {
       msg::Idler::on_work();
     } else if (msg::Idler::on_nothing()) [[unlikely]] {
       msg::Idler::yield();
-      engine_.want_tick();
+      worker_.want_tick();
     }
     return found;
   }
 
   const Address& address() const { return address_; }
-  int wait_descriptor() const { return attendant_.wait_descriptor(); }
+  int wait_descriptor() const { return async_.wait_descriptor(); }
   bool is_inherited() const { return generation_ != service::process_generation(); }
 
  private:
-  using Visit = msg::Attendant::Visit;
+  using Visit = msg::AsyncProgress::Visit;
 
   template <auto body, auto declined, typename... Arguments>
-  [[gnu::noinline]] decltype(declined) express_under_lock(Arguments... arguments) noexcept {
-    const Visit visit(attendant_);
-    return attendant_.has_sleeper() ? declined : body(engine_, arguments...);
+  [[gnu::noinline]] decltype(declined) call_briefly_under_lock(Arguments... arguments) noexcept {
+    const Visit visit(async_);
+    return async_.has_sleeper() ? declined : body(worker_, arguments...);
   }
 
   template <auto body, auto on_error, typename... Arguments>
   decltype(on_error) run(Arguments... arguments) noexcept {
-    engine_.end_express();
+    worker_.want_chores();
     try {
-      return body(engine_, arguments...);
+      return body(worker_, arguments...);
     } catch (const std::exception& error) {
-      engine_.fail_all(error.what());
+      worker_.fail_all(error.what());
       return on_error;
     }
   }
 
-  msg::Gate gate_;
-  msg::Attendant attendant_;
-  Engine engine_;
+  msg::BiasedLock lock_;
+  msg::AsyncProgress async_;
+  Worker worker_;
   Address address_;
   AddressTable::Impl& addresses_;
   std::optional<AddressTable::Impl::Observers::iterator> observer_;
@@ -140,62 +144,61 @@ namespace {
 
 constexpr Status out_of_memory = Status::no_resources;
 
-Status send_from(Engine& engine, const Send& send, const msg::Scatter& source) {
-  msg::Correspondent* peer = engine.find(send.peer);
+Status send_from(Worker& worker, const Send& send, const memory::Scatter& source) {
+  protocol::Partner* peer = worker.find(send.peer);
   if (peer == nullptr) return Status::invalid_argument;
-  if (has(send.flags, Flags::tagged) || send.tag == 0) {
-    return engine.outbox().send(*peer, send, source);
-  }
-  Send untagged = send;
-  untagged.tag = 0;
-  return engine.outbox().send(*peer, untagged, source);
+  Send plain = send;
+  if (!has(send.flags, Flags::tagged)) plain.tag = 0;
+  const Status status = worker.eager().send(*peer, plain, source);
+  if (!has(send.flags, Flags::report | Flags::more)) worker.check_for_stranded();
+  return status;
 }
 
-Status receive_into(Engine& engine, const Receive& receive, const msg::Scatter& sink) {
-  msg::Correspondent* source = receive.peer == any_peer ? nullptr : engine.find(receive.peer);
+Status receive_into(Worker& worker, const Receive& receive, const memory::Scatter& sink) {
+  protocol::Partner* source = receive.peer == any_peer ? nullptr : worker.find(receive.peer);
   if (source == nullptr && receive.peer != any_peer) return Status::invalid_argument;
-  return engine.inbox().post(source, receive, sink);
+  return worker.inbox().post(source, receive, sink);
 }
 
 template <auto start, typename Request>
-Status with_segments(Engine& engine, const Request* request) {
+Status with_segments(Worker& worker, const Request* request) {
   if (request->segments.size() > max_segments) return Status::invalid_argument;
-  return start(engine, *request, msg::Scatter(request->segments));
+  return start(worker, *request, memory::Scatter(request->segments));
 }
 
 template <auto start, typename Request>
-Status with_packer(Engine& engine, const Request* request, Packer* packer) {
+Status with_packer(Worker& worker, const Request* request, Packer* packer) {
   if (!request->segments.empty()) return Status::invalid_argument;
-  return start(engine, *request, msg::Scatter(*packer));
+  return start(worker, *request, memory::Scatter(*packer));
 }
 
-[[gnu::always_inline]] inline bool try_send(Engine& engine, PeerId id, iovec part,
+[[gnu::always_inline]] inline bool try_send(Worker& worker, PeerId id, iovec part,
                                             std::uint64_t tag, std::uint64_t data, void* context,
                                             Flags flags) {
-  msg::Correspondent* peer = engine.known(id);
+  protocol::Partner* peer = worker.known(id);
   const bool reported = has(flags, Flags::report);
-  if (peer == nullptr || (reported && !engine.completions().has_room_for_express_send()) ||
-      !engine.outbox().try_send(*peer, flags, part.iov_base, part.iov_len, tag, data))
+  if (peer == nullptr || (reported && !worker.completions().has_room_for_plain_send()) ||
+      !worker.eager().send_short(*peer, flags, part.iov_base, part.iov_len, tag, data))
       [[unlikely]] {
     return false;
   }
-  if (reported) engine.completions().queue_express_send(context);
-  engine.completions().count(Operation::tagged_send);
+  if (reported) worker.completions().queue_plain_send(context);
+  worker.completions().count(Operation::tagged_send);
   return true;
 }
 
 template <Flags flags>
-Status send_one_on(Engine& engine, const void* buffer, std::size_t size, PeerId id,
+Status send_one_on(Worker& worker, const void* buffer, std::size_t size, PeerId id,
                    std::uint64_t tag, std::uint64_t data, void* context) {
-  return send_from(engine, {id, {}, tag, data, context, flags}, {const_cast<void*>(buffer), size});
+  return send_from(worker, {id, {}, tag, data, context, flags}, {const_cast<void*>(buffer), size});
 }
 
-/// What follows when the front of the gate was closed, or the express way declined.
+/// What follows when the lock had no plain bias, or the short send was declined.
 template <Flags flags>
 [[gnu::noinline]] Status send_one(Endpoint::Impl& impl, const void* buffer, std::size_t size,
                                   PeerId id, std::uint64_t tag, std::uint64_t data, void* context) {
   const iovec part{const_cast<void*>(buffer), size};
-  if (impl.express_for_threads<try_send, false>(id, part, tag, data, context, flags)) {
+  if (impl.call_briefly_for_threads<try_send, false>(id, part, tag, data, context, flags)) {
     return Status::ok;
   }
   return impl.call<send_one_on<flags>, out_of_memory>(buffer, size, id, tag, data, context);
@@ -207,72 +210,92 @@ template <Flags kind>
                                                 std::uint64_t data, void* context) {
   constexpr Flags flags = kind | Flags::tagged | Flags::has_data;
   const iovec part{const_cast<void*>(buffer), size};
-  if (impl.express<try_send, false>(id, part, tag, data, context, flags)) [[likely]]
+  if (impl.call_briefly<try_send, false>(id, part, tag, data, context, flags)) [[likely]]
     return Status::ok;
   return send_one<flags>(impl, buffer, size, id, tag, data, context);
 }
 
 constexpr Flags plain_receive = Flags::tagged | Flags::report;
 
-Status receive_one_on(Engine& engine, void* buffer, std::size_t size, std::uint64_t ignore,
+Status receive_one_on(Worker& worker, void* buffer, std::size_t size, std::uint64_t ignore,
                       PeerId id, std::uint64_t tag, void* context) {
-  return receive_into(engine, {id, {}, tag, ignore, context, plain_receive}, {buffer, size});
+  return receive_into(worker, {id, {}, tag, ignore, context, plain_receive}, {buffer, size});
 }
 
-[[gnu::always_inline]] inline bool try_receive(Engine& engine, PeerId id, iovec part,
+[[gnu::always_inline]] inline bool try_receive(Worker& worker, PeerId id, iovec part,
                                                std::uint64_t tag, std::uint64_t ignore,
                                                void* context) {
-  msg::Correspondent* source = engine.known(id);
+  protocol::Partner* source = worker.known(id);
   return (source != nullptr || id == any_peer) &&
-         engine.inbox().try_post({source, tag, ignore}, part, context);
+         worker.inbox().try_post({source, tag, ignore}, part, context);
 }
 
 [[gnu::noinline]] Status receive_one(Endpoint::Impl& impl, void* buffer, std::size_t size,
                                      std::uint64_t ignore, PeerId id, std::uint64_t tag,
                                      void* context) {
-  if (impl.express_for_threads<try_receive, false>(id, iovec{buffer, size}, tag, ignore, context)) {
+  if (impl.call_briefly_for_threads<try_receive, false>(id, iovec{buffer, size}, tag, ignore,
+                                                        context)) {
     return Status::ok;
   }
   return impl.call<receive_one_on, out_of_memory>(buffer, size, ignore, id, tag, context);
 }
 
-[[gnu::always_inline]] inline bool try_flush(Engine& engine) {
-  engine.outbox().end_burst();
-  return !engine.outbox().has_backlog();
+[[gnu::always_inline]] inline bool try_flush(Worker& worker) {
+  worker.eager().end_burst();
+  return !worker.outbox().has_backlog();
 }
 
-bool flush_on(Engine& engine) { return try_flush(engine) || engine.outbox().flush(); }
+bool flush_on(Worker& worker) {
+  const bool flushed = try_flush(worker) || worker.outbox().flush();
+  worker.check_for_stranded();
+  return flushed;
+}
 
-Status cancel_on(Engine& engine, void* context) { return engine.inbox().cancel(context); }
+Status cancel_on(Worker& worker, void* context) { return worker.inbox().cancel(context); }
 
 template <auto start, typename Request>
-Status access_on(Engine& engine, const Request* request) {
-  msg::Correspondent* peer = engine.find(request->peer);
+Status access_on(Worker& worker, const Request* request) {
+  protocol::Partner* peer = worker.find(request->peer);
   if (peer == nullptr) return Status::invalid_argument;
-  return (engine.initiator().*start)(*peer, *request);
+  return (worker.initiator().*start)(*peer, *request);
 }
 
-std::size_t poll_on(Engine& engine, std::span<Completion> out, Queues queues) {
-  return engine.poll(out, queues);
+[[gnu::always_inline]] inline std::size_t poll_on(Worker& worker, std::span<Completion> out,
+                                                  Queues queues) {
+  protocol::Completions& completions = worker.completions();
+  const bool is_direct = completions.may_bypass() && completions.includes(queues, Queues::receive);
+  const std::size_t count =
+      worker.run_round<Completion>({out.data(), out.data() + (is_direct ? out.size() : 0)}) -
+      out.data();
+  return count + completions.take(out.subspan(count), queues);
 }
 
-template <typename Entry>
-[[gnu::always_inline]] inline std::size_t try_poll(Engine& engine, std::span<Entry> out,
-                                                   Queues queues) {
-  return engine.poll_express(out, queues);
+/// Through the queues, so that a sleeping thread hears of each completion.
+std::size_t poll_locked(Worker& worker, std::span<Completion> out, Queues queues) {
+  worker.progress();
+  return worker.completions().take(out, queues);
 }
 
-template <typename Entry>
-[[gnu::noinline]] std::size_t try_poll_for_threads(Endpoint::Impl& impl, std::span<Entry> out,
-                                                   Queues queues) {
-  return impl.express_for_threads<try_poll<Entry>, Endpoint::needs_poll>(out, queues);
+[[gnu::always_inline]] inline std::size_t poll_receipts_on(Worker& worker, std::span<Receipt> out) {
+  protocol::Completions& completions = worker.completions();
+  if (!completions.may_bypass()) [[unlikely]]
+    return Endpoint::needs_poll;
+  Receipt* const end = out.data() + out.size();
+  Receipt* const next =
+      completions.take_plain_sends(worker.run_round<Receipt>({out.data(), end}), end);
+  return next != out.data() || completions.may_bypass() ? next - out.data() : Endpoint::needs_poll;
 }
 
-template <typename Entry>
-[[gnu::always_inline]] inline std::size_t poll_express(Endpoint::Impl& impl, std::span<Entry> out,
-                                                       Queues queues) {
-  const std::size_t count = impl.express<try_poll<Entry>, Endpoint::needs_poll>(out, queues);
-  return count != Endpoint::needs_poll ? count : try_poll_for_threads(impl, out, queues);
+template <auto body, typename... Arguments>
+[[gnu::noinline]] std::size_t poll_for_threads(Endpoint::Impl& impl, Arguments... arguments) {
+  return impl.call_briefly_for_threads<body, Endpoint::needs_poll>(arguments...);
+}
+
+template <auto body, typename... Arguments>
+[[gnu::always_inline]] inline std::size_t poll_briefly(Endpoint::Impl& impl,
+                                                       Arguments... arguments) {
+  const std::size_t count = impl.call_briefly<body, Endpoint::needs_poll>(arguments...);
+  return count != Endpoint::needs_poll ? count : poll_for_threads<body>(impl, arguments...);
 }
 
 }  // namespace
@@ -306,10 +329,10 @@ const Address& Endpoint::address() const noexcept { return impl_->address(); }
 Status Endpoint::send(const Send& send) noexcept {
   if (send.segments.size() == 1 && has(send.flags, Flags::tagged) &&
       !has(send.flags, Flags::confirm | Flags::synchronous) &&
-      (impl_->express<try_send, false>(send.peer, send.segments[0], send.tag, send.data,
-                                       send.context, send.flags) ||
-       impl_->express_for_threads<try_send, false>(send.peer, send.segments[0], send.tag, send.data,
-                                                   send.context, send.flags))) {
+      (impl_->call_briefly<try_send, false>(send.peer, send.segments[0], send.tag, send.data,
+                                            send.context, send.flags) ||
+       impl_->call_briefly_for_threads<try_send, false>(send.peer, send.segments[0], send.tag,
+                                                        send.data, send.context, send.flags))) {
     return Status::ok;
   }
   return impl_->call<with_segments<send_from, Send>, out_of_memory>(&send);
@@ -348,12 +371,12 @@ Status Endpoint::send_tagged(const void* buffer, std::size_t size, PeerId peer, 
 }
 
 void Endpoint::flush() noexcept {
-  if (!impl_->express<try_flush, false>()) impl_->call<flush_on, false>();
+  if (!impl_->call_briefly<try_flush, false>()) impl_->call<flush_on, false>();
 }
 
 Status Endpoint::receive_tagged(void* buffer, std::size_t size, std::uint64_t ignore, PeerId peer,
                                 std::uint64_t tag, void* context) noexcept {
-  if (impl_->express<try_receive, false>(peer, iovec{buffer, size}, tag, ignore, context))
+  if (impl_->call_briefly<try_receive, false>(peer, iovec{buffer, size}, tag, ignore, context))
       [[likely]] {
     return Status::ok;
   }
@@ -365,26 +388,26 @@ Status Endpoint::cancel(void* context) noexcept {
 }
 
 Status Endpoint::read(const Access& access) noexcept {
-  return impl_->call<access_on<&msg::Initiator::read, Access>, out_of_memory>(&access);
+  return impl_->call<access_on<&protocol::Initiator::read, Access>, out_of_memory>(&access);
 }
 
 Status Endpoint::write(const Access& access) noexcept {
-  return impl_->call<access_on<&msg::Initiator::write, Access>, out_of_memory>(&access);
+  return impl_->call<access_on<&protocol::Initiator::write, Access>, out_of_memory>(&access);
 }
 
 Status Endpoint::atomic(const Atomic& atomic) noexcept {
-  return impl_->call<access_on<&msg::Initiator::atomic, Atomic>, out_of_memory>(&atomic);
+  return impl_->call<access_on<&protocol::Initiator::atomic, Atomic>, out_of_memory>(&atomic);
 }
 
 std::size_t Endpoint::poll(std::span<Completion> out, Queues queues) noexcept {
-  std::size_t count = poll_express(*impl_, out, queues);
-  if (count == needs_poll) count = impl_->call<poll_on, std::size_t{0}>(out, queues);
+  std::size_t count = poll_briefly<poll_on>(*impl_, out, queues);
+  if (count == needs_poll) count = impl_->call<poll_locked, std::size_t{0}>(out, queues);
   return impl_->yield_if_idle(count);
 }
 
 std::size_t Endpoint::poll_receipts(std::span<Receipt> out) noexcept {
   Impl& impl = *impl_;
-  const std::size_t count = poll_express(impl, out, Queues::both);
+  const std::size_t count = poll_briefly<poll_receipts_on>(impl, out);
   return count == needs_poll ? count : impl.yield_if_idle(count);
 }
 
@@ -393,27 +416,31 @@ bool Endpoint::prepare_wait(Queues queues) noexcept { return impl_->prepare_wait
 int Endpoint::wait_descriptor() const noexcept { return impl_->wait_descriptor(); }
 
 void Endpoint::set_counter(Operation operation, Counter* counter) noexcept {
-  impl_->with_engine([&](Engine& engine) { engine.completions().set_counter(operation, counter); });
+  impl_->with_worker([&](Worker& worker) { worker.completions().set_counter(operation, counter); });
 }
 
 void Endpoint::set_multi_receive_minimum(std::size_t size) noexcept {
-  impl_->with_engine([&](Engine& engine) { engine.inbox().set_multi_receive_minimum(size); });
+  impl_->with_worker([&](Worker& worker) { worker.inbox().set_multi_receive_minimum(size); });
 }
 
 std::string Endpoint::failure(PeerId peer) const {
-  return impl_->with_engine([&](Engine& engine) {
-    const msg::Correspondent* found = engine.find(peer);
-    return found != nullptr ? found->failure : std::string();
+  return impl_->with_worker([&](Worker& worker) {
+    const protocol::Partner* found = worker.find(peer);
+    return found != nullptr ? found->fate.text : std::string();
   });
 }
 
 void Endpoint::set_peer_names(std::function<std::string(PeerId)> name) {
-  impl_->with_engine(
-      [&](Engine& engine) { engine.transport().roster().set_names(std::move(name)); });
+  impl_->with_worker(
+      [&](Worker& worker) { worker.transport().peers().set_names(std::move(name)); });
 }
 
 Statistics Endpoint::statistics() const {
-  return impl_->with_engine([](Engine& engine) { return engine.statistics(); });
+  return impl_->with_worker([](Worker& worker) { return worker.statistics(); });
+}
+
+RailReport Endpoint::rails() const {
+  return impl_->with_worker([](Worker& worker) { return worker.rails(); });
 }
 
 }  // namespace weft

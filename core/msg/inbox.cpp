@@ -1,101 +1,92 @@
-// What happens to a message: it is delivered, or held until its receive is posted.
 #include "core/msg/inbox.hpp"
 
 namespace weft::msg {
 namespace {
 
-std::size_t footprint(const Held& message) {
-  return sizeof message + (message.offer != 0 ? sizeof(peer::Exposure) : message.length);
-}
+using protocol::PacketKind;
 
-bool is_tagged(const Envelope& envelope) {
-  return (envelope.header.flags & PacketHeader::tagged) != 0;
+std::size_t footprint(const Unexpected& message) {
+  return sizeof message + (message.request != 0 ? sizeof(memory::RemoteBuffer) : message.length);
 }
 
 }  // namespace
 
-Inbox::Inbox(peer::Transport& transport, Completions& completions, Outbox& outbox, Intake& intake,
+Inbox::Inbox(peer::Transport& transport, protocol::Completions& completions,
+             protocol::Outbox& outbox, protocol::TransferReceiver& receiver,
              const Settings& settings, Statistics& statistics)
     : transport_(transport),
       completions_(completions),
       outbox_(outbox),
-      intake_(intake),
+      receiver_(receiver),
       statistics_(statistics),
-      held_limit_(settings.unexpected_limit) {}
+      unexpected_limit_(settings.unexpected_limit) {}
 
-void Inbox::on_message(Correspondent& sender, const Envelope& envelope, ByteView bytes) {
-  const Arrival message = arrival_of(sender, envelope, bytes.size());
-  TransferId to_confirm = envelope.header.id;
-  if (!deliver_whole(message, is_tagged(envelope), bytes)) {
-    Held::Owner held = create_held(message, bytes.size());
-    copy_bytes(held->payload(), bytes.data(), bytes.size());
-    if ((envelope.header.flags & PacketHeader::synchronous) != 0) {
-      held->awaits_done = std::exchange(to_confirm, 0);
-    }
-    hold(std::move(held), is_tagged(envelope));
+void Inbox::on_message(Partner& sender, const protocol::Message& message) {
+  Posted* const receive = matcher_for(message.is_tagged).match(&sender, message.tag);
+  const ByteView bytes = message.bytes;
+  const Arrival arrival = arrival_of(sender, message, bytes.size());
+  protocol::TransferId to_confirm = message.id;
+  if (receive == nullptr) {
+    Unexpected::Owner kept = create_unexpected(arrival, bytes.size());
+    copy_bytes(kept->payload(), bytes.data(), bytes.size());
+    if (message.is_synchronous) kept->awaits_fin = std::exchange(to_confirm, 0);
+    keep(std::move(kept), message.is_tagged);
+  } else if (bytes.size() < receive->plain_capacity) {
+    copy_bytes(receive->sink.start(), bytes.data(), bytes.size());
+    completions_.finish(completion_of(*receive, arrival), Flags::report);
+    Matcher::remove(*receive);
+    recycle(*receive);
+  } else {
+    const Delivery delivery = bind(*receive, arrival);
+    delivery.sink.fill(0, bytes);
+    complete(delivery.completion, delivery.flags, delivery.multi_receive);
   }
   if (to_confirm != 0) outbox_.confirm(sender, to_confirm);
 }
 
-[[gnu::always_inline]] inline bool Inbox::deliver_whole(const Arrival& message, bool tagged,
-                                                        ByteView bytes) {
-  Posted* receive = matcher_for(tagged).match(message.sender, message.tag);
-  if (receive == nullptr) return false;
-  if (bytes.size() < receive->express_room) [[likely]] {
-    copy_bytes(receive->sink.start(), bytes.data(), bytes.size());
-    completions_.finish(completion_of(*receive, message), Flags::report);
-    Matcher::remove(*receive);
-    recycle(*receive);
-  } else {
-    const Delivery delivery = bind(*receive, message);
-    delivery.sink.fill(0, bytes);
-    complete(delivery.completion, delivery.flags, delivery.multi_receive);
+void Inbox::on_first(Partner& sender, const protocol::Packet& packet) {
+  const protocol::Message start = packet.message();
+  const Arrival message = arrival_of(sender, start, packet.head.length);
+  if (Posted* receive = matcher_for(start.is_tagged).match(&sender, start.tag)) {
+    return receiver_.begin(begin_delivery(bind(*receive, message), sender), packet);
   }
-  return true;
-}
-
-void Inbox::on_opening(Correspondent& sender, const Packet& packet) {
-  const Envelope& envelope = packet.opening.envelope;
-  const Arrival message = arrival_of(sender, envelope, packet.opening.length);
-  if (Posted* receive = matcher_for(is_tagged(envelope)).match(&sender, envelope.tag)) {
-    return intake_.begin(begin_delivery(bind(*receive, message), sender), packet);
-  }
-  if (packet.opening.offered() && packet.opening.eager()) {
-    Held::Owner held = create_held(message, message.length);
-    if (intake_.copy_now(sender, packet, held->payload())) {
-      return hold(std::move(held), is_tagged(envelope));
+  if (packet.head.is_request_to_send() && packet.head.eager()) {
+    Unexpected::Owner kept = create_unexpected(message, message.length);
+    if (receiver_.rendezvous().copy_now(sender, packet, kept->payload())) {
+      return keep(std::move(kept), start.is_tagged);
     }
   }
-  if (packet.opening.offered()) {
-    Held::Owner held = create_held(message, sizeof packet.exposure);
-    held->offer = envelope.header.id;
-    store(held->payload(), packet.exposure);
-    return hold(std::move(held), is_tagged(envelope));
+  if (packet.head.is_request_to_send()) {
+    Unexpected::Owner kept = create_unexpected(message, sizeof packet.remote);
+    kept->request = start.id;
+    store(kept->payload(), packet.remote);
+    return keep(std::move(kept), start.is_tagged);
   }
   // It is matched again when it is whole. No later message of its sender can come before that.
-  Incoming& transfer = intake_.create(sender, *this);
-  transfer.held = create_held(message, message.length);
-  transfer.sink = {transfer.held->payload(), message.length};
-  transfer.opening = packet.opening;
-  intake_.begin(transfer, packet);
+  Incoming& transfer = receiver_.create(sender, *this);
+  Unexpected& kept = *(arriving_[transfer.id] = create_unexpected(message, message.length));
+  transfer.sink = {kept.payload(), message.length};
+  transfer.flags = start.is_tagged ? Flags::tagged : Flags::none;
+  receiver_.begin(transfer, packet);
 }
 
 Status Inbox::on_end(Incoming& transfer) {
-  if (transfer.held == nullptr) {
-    transfer.completion.peer = transport_.roster().id_of(*transfer.peer);  // It may be removed.
+  const auto arrived = arriving_.extract(transfer.id);
+  if (arrived.empty()) {
+    transfer.completion.peer = transport_.peers().id_of(*transfer.peer);  // It may be removed.
     if (transfer.status != Status::ok) {
       transfer.completion.status = transfer.status;
       transfer.completion.length = transfer.completion.overflow = 0;
     }
-    complete(transfer.completion, transfer.flags, transfer.multi_receive);
+    complete(transfer.completion, transfer.flags, static_cast<Posted*>(transfer.note));
   } else if (transfer.status == Status::ok) {
-    const Held& held = *transfer.held;
-    const bool tagged = is_tagged(transfer.opening.envelope);
-    if (Posted* receive = matcher_for(tagged).match(held.sender, held.tag)) {
-      held_bytes_ += footprint(held);
-      deliver(*receive, std::move(transfer.held));
+    Unexpected::Owner& kept = arrived.mapped();
+    const bool tagged = has(transfer.flags, Flags::tagged);
+    if (Posted* receive = matcher_for(tagged).match(kept->sender, kept->tag)) {
+      account_keep(*kept);
+      deliver(*receive, std::move(kept));
     } else {
-      hold(std::move(transfer.held), tagged);
+      keep(std::move(kept), tagged);
     }
   }
   return transfer.status;
@@ -124,25 +115,26 @@ Inbox::Delivery Inbox::bind(Posted& receive, const Arrival& message) {
   return delivery;
 }
 
-Incoming& Inbox::begin_delivery(const Delivery& delivery, Correspondent& sender) {
-  Incoming& transfer = intake_.create(sender, *this);
+Incoming& Inbox::begin_delivery(const Delivery& delivery, Partner& sender) {
+  Incoming& transfer = receiver_.create(sender, *this);
   transfer.sink = delivery.sink;
   transfer.completion = delivery.completion;
   transfer.flags = delivery.flags;
-  transfer.multi_receive = delivery.multi_receive;
+  transfer.note = delivery.multi_receive;
   return transfer;
 }
 
-void Inbox::deliver(Posted& receive, Held::Owner message) {
+void Inbox::deliver(Posted& receive, Unexpected::Owner message) {
   const Delivery delivery = bind(receive, arrival_of(*message));
   account_release(*message);
-  if (message->offer != 0) {
-    return intake_.pull(begin_delivery(delivery, *message->sender), message->offer, message->length,
-                        load<peer::Exposure>(message->payload()));
+  if (message->request != 0) {
+    return receiver_.rendezvous().begin(begin_delivery(delivery, *message->sender),
+                                        message->request, message->length,
+                                        load<memory::RemoteBuffer>(message->payload()));
   }
   delivery.sink.fill(0, {message->payload(), message->length});
-  if (message->awaits_done != 0) {
-    outbox_.send_status(*message->sender, PacketKind::done, message->awaits_done, Status::ok);
+  if (message->awaits_fin != 0) {
+    outbox_.send_status(*message->sender, PacketKind::fin, message->awaits_fin, Status::ok);
   }
   complete(delivery.completion, delivery.flags, delivery.multi_receive);
 }
@@ -158,43 +150,198 @@ void Inbox::complete(Completion completion, Flags flags, Posted* multi_receive) 
   completions_.finish(completion, flags);
 }
 
-Held::Owner Inbox::create_held(const Arrival& message, std::size_t payload_size) {
-  Held::Owner held = Held::create(payload_size);
-  held->sender = message.sender;
-  held->tag = message.tag;
-  held->data = message.data;
-  held->length = message.length;
-  held->has_data = message.has_data;
-  return held;
+Unexpected::Owner Inbox::create_unexpected(const Arrival& message, std::size_t payload_size) {
+  Unexpected::Owner kept = Unexpected::create(payload_size);
+  kept->sender = message.sender;
+  kept->tag = message.tag;
+  kept->data = message.data;
+  kept->length = message.length;
+  kept->has_data = message.has_data;
+  return kept;
 }
 
-void Inbox::hold(Held::Owner message, bool tagged) {
-  Correspondent& sender = *message->sender;
-  held_bytes_ += footprint(*message);
+void Inbox::keep(Unexpected::Owner message, bool tagged) {
+  Partner& sender = *message->sender;
+  account_keep(*message);
   statistics_.unexpected_bytes_peak =
-      std::max<std::uint64_t>(statistics_.unexpected_bytes_peak, held_bytes_);
-  matcher_for(tagged).hold(std::move(message));
+      std::max<std::uint64_t>(statistics_.unexpected_bytes_peak, unexpected_bytes_);
+  matcher_for(tagged).keep(std::move(message));
   completions_.note_event();
-  if (held_bytes_ > held_limit_ && !std::exchange(sender.told_full, true)) {
+  if (unexpected_bytes_ > unexpected_limit_ && !sender.failed() &&
+      !std::exchange(sender.told_full, true)) {
     told_full_.push_back(&sender);
     outbox_.send(sender, {.header = control_header(PacketKind::throttle, 0), .code = 1});
   }
 }
 
-void Inbox::discard(Held::Owner message) {
+void Inbox::discard(Unexpected::Owner message) {
   account_release(*message);
-  const TransferId waiting = message->offer != 0 ? message->offer : message->awaits_done;
-  if (waiting != 0) outbox_.send_status(*message->sender, PacketKind::done, waiting, Status::ok);
+  const protocol::TransferId waiting =
+      message->request != 0 ? message->request : message->awaits_fin;
+  if (waiting != 0) outbox_.send_status(*message->sender, PacketKind::fin, waiting, Status::ok);
 }
 
-void Inbox::account_release(const Held& message) {
-  held_bytes_ -= footprint(message);
-  if (held_bytes_ > held_limit_ / 2) return;
-  for (Correspondent* sender : told_full_) {
+void Inbox::account_keep(const Unexpected& message) {
+  ++message.sender->unexpected;
+  unexpected_bytes_ += footprint(message);
+}
+
+void Inbox::account_release(const Unexpected& message) {
+  --message.sender->unexpected;
+  unexpected_bytes_ -= footprint(message);
+  if (unexpected_bytes_ > unexpected_limit_ / 2) return;
+  for (Partner* sender : told_full_) {
     sender->told_full = false;
     outbox_.send(*sender, {.header = control_header(PacketKind::throttle, 0), .code = 0});
   }
   told_full_.clear();
+}
+
+Status Inbox::post(Partner* source, const Receive& receive, const Scatter& sink) {
+  const bool multi = has(receive.flags, Flags::multi_receive);
+  const bool looks = has(receive.flags, Flags::peek | Flags::claim);
+  if ((multi && (looks || !sink.contiguous())) || (has(receive.flags, Flags::discard) && !looks)) {
+    return Status::invalid_argument;
+  }
+  if (has(receive.flags, Flags::peek)) {
+    peek(source, receive);
+    return Status::ok;
+  }
+  if (!receiver_.has_room()) return Status::again;
+  if (has(receive.flags, Flags::claim)) return receive_claimed(receive, sink);
+
+  Matcher& matcher = matcher_for(has(receive.flags, Flags::tagged));
+  Posted& posted = prepare_any(source, receive, sink);
+  const Pattern pattern = posted.pattern;
+  Unexpected* kept = matcher.has_unexpected() ? matcher.find(pattern) : nullptr;
+  if (kept == nullptr || multi) matcher.post(posted);
+  while (kept != nullptr) {
+    deliver(posted, matcher.take(*kept));
+    kept = posted.hook.is_linked() ? matcher.find(pattern) : nullptr;
+  }
+  if (source != nullptr && source->failed() && posted.hook.is_linked()) {
+    withdraw(posted, transport_.peers().explain(*source));
+  }
+  return Status::ok;
+}
+
+Posted& Inbox::prepare_any(Partner* source, const Receive& receive, const Scatter& sink) {
+  if (spare_ == nullptr) {
+    tagged_.reserve(receives_.size() + 1);
+    untagged_.reserve(receives_.size() + 1);
+    recycle(receives_.emplace_back());
+  }
+  Posted& posted = prepare(pattern_of(source, receive), receive.context, receive.flags);
+  posted.sink = sink;
+  const bool is_plain = posted.sink.contiguous() && has(receive.flags, Flags::report) &&
+                        !has(receive.flags, Flags::multi_receive);
+  posted.plain_capacity = is_plain ? posted.sink.size() + 1 : 0;
+  return posted;
+}
+
+void Inbox::peek(Partner* source, const Receive& receive) {
+  Matcher& matcher = matcher_for(has(receive.flags, Flags::tagged));
+  Unexpected* kept = matcher.has_unexpected() ? matcher.find(pattern_of(source, receive)) : nullptr;
+  Completion answer{.context = receive.context, .operation = operation_of(receive.flags)};
+  if (kept == nullptr) {
+    answer.tag = receive.tag;
+    answer.peer = receive.peer;
+    answer.status = Status::not_found;
+    // Whoever probes in a loop is waiting as surely as one who has posted a receive.
+    if (source != nullptr) source->silence.awaited = true;
+    if (source != nullptr && source->failed()) answer.status = transport_.peers().explain(*source);
+    return completions_.queue(answer);
+  }
+
+  answer.length = kept->length;
+  answer.data = kept->data;
+  answer.tag = kept->tag;
+  answer.peer = transport_.peers().id_of(*kept->sender);
+  answer.has_data = kept->has_data;
+  completions_.queue(answer);
+  if (has(receive.flags, Flags::discard)) {
+    discard(matcher.take(*kept));
+  } else if (has(receive.flags, Flags::claim)) {
+    claimed_.emplace(receive.context, matcher.take(*kept));
+  }
+}
+
+Status Inbox::receive_claimed(const Receive& receive, const Scatter& sink) {
+  auto entry = claimed_.extract(receive.context);
+  if (entry.empty()) return Status::not_found;
+  Unexpected::Owner& kept = entry.mapped();
+  if (!has(receive.flags, Flags::discard)) {
+    deliver(prepare_any(nullptr, receive, sink), std::move(kept));
+    return Status::ok;
+  }
+  completions_.queue({.context = receive.context,
+                      .data = kept->data,
+                      .tag = kept->tag,
+                      .peer = transport_.peers().id_of(*kept->sender),
+                      .operation = operation_of(receive.flags),
+                      .has_data = kept->has_data});
+  discard(std::move(kept));
+  return Status::ok;
+}
+
+void Inbox::withdraw(Posted& receive, Status status) {
+  Matcher::remove(receive);
+  Partner* source = receive.pattern.source;
+  const Completion completion{
+      .context = receive.context,
+      .tag = receive.pattern.tag,
+      .peer = source == nullptr ? any_peer : transport_.peers().id_of(*source),
+      .operation = operation_of(receive.flags),
+      .status = status};
+  if (has(receive.flags, Flags::multi_receive)) {
+    ++receive.unfinished;
+    return complete(completion, receive.flags, &receive);
+  }
+  completions_.finish(completion, receive.flags);
+  recycle(receive);
+}
+
+Status Inbox::cancel(void* context) {
+  const auto find = [&]() -> Posted* {
+    const auto found = by_context_.find(context);
+    if (found == by_context_.end()) return nullptr;
+    Posted* receive = found->second;
+    return receive->hook.is_linked() && receive->context == context ? receive : nullptr;
+  };
+  Posted* receive = find();
+  if (receive == nullptr) {
+    by_context_.clear();
+    for (Posted& posted : receives_) {
+      if (posted.hook.is_linked()) by_context_.emplace(posted.context, &posted);
+    }
+    receive = find();
+  }
+  if (receive == nullptr) return Status::not_found;
+  withdraw(*receive, Status::cancelled);
+  return Status::ok;
+}
+
+void Inbox::fail(Partner& peer) {
+  std::erase(told_full_, &peer);
+  for (Posted& receive : receives_) {
+    if (receive.hook.is_linked() && receive.pattern.source == &peer) {
+      withdraw(receive, transport_.peers().explain(peer));
+    }
+  }
+}
+
+void Inbox::mark_awaited() {
+  for (Posted& receive : receives_) {
+    if (receive.hook.is_linked() && receive.pattern.source != nullptr) {
+      receive.pattern.source->silence.awaited = true;
+    }
+  }
+}
+
+void Inbox::close() {
+  for (Posted& receive : receives_) {
+    if (receive.hook.is_linked()) Matcher::remove(receive);
+  }
 }
 
 }  // namespace weft::msg

@@ -11,8 +11,8 @@ constexpr int max_loose_bits = 6;
 constexpr std::size_t buckets_at(unsigned shift) { return std::size_t{1} << (64 - shift); }
 
 template <typename Messages>
-Held* first_accepted(Messages& messages, const Pattern& pattern) {
-  for (Held& message : messages) {
+Unexpected* first_accepted(Messages& messages, const Pattern& pattern) {
+  for (Unexpected& message : messages) {
     if (pattern.accepts(message.sender, message.tag)) return &message;
   }
   return nullptr;
@@ -27,12 +27,12 @@ Posted* earlier(Posted* a, Posted* b) {
 
 Matcher::Matcher() {
   rehash_receives(first_shift);
-  rehash_held(first_shift);
+  rehash_unexpected(first_shift);
 }
 
-Matcher::~Matcher() { held_.clear_and_dispose(Held::Delete()); }
+Matcher::~Matcher() { unexpected_.clear_and_dispose(Unexpected::Delete()); }
 
-Posted* Matcher::match_wildcards(Posted* first, const Correspondent* sender, std::uint64_t tag) {
+Posted* Matcher::match_wildcards(Posted* first, const Partner* sender, std::uint64_t tag) {
   if (any_source_count_ != 0) {
     first = earlier(first, first_in(receives_[bucket(nullptr, tag, receive_shift_)], sender, tag));
   }
@@ -48,7 +48,7 @@ bool Matcher::hashable(std::uint64_t ignore) {
   if (std::popcount(ignore | loose_) > max_loose_bits) return false;
   loose_ |= ignore;
   rehash_receives(receive_shift_);
-  rehash_held(held_shift_);
+  rehash_unexpected(unexpected_shift_);
   return true;
 }
 
@@ -64,10 +64,10 @@ void Matcher::post(Posted& receive) {
 
 void Matcher::place(Posted& receive) {
   if ((receive.pattern.ignore & ~loose_) != 0) {
-    receive.census = &++wildcard_count_;
+    receive.counted_in = &++wildcard_count_;
     return wildcards_.push_back(receive);
   }
-  if (receive.pattern.source == nullptr) receive.census = &++any_source_count_;
+  if (receive.pattern.source == nullptr) receive.counted_in = &++any_source_count_;
   file(receive);
 }
 
@@ -89,38 +89,38 @@ void Matcher::rehash_receives(unsigned shift) {
   for (Posted* receive : all) place(*receive);
 }
 
-Held* Matcher::find(const Pattern& pattern) {
-  if (!hashable(pattern.ignore)) return first_accepted(held_, pattern);
-  const std::size_t place = bucket(pattern.source, pattern.tag, held_shift_);
-  return pattern.source == nullptr ? first_accepted(held_by_tag_[place], pattern)
-                                   : first_accepted(held_by_sender_[place], pattern);
+Unexpected* Matcher::find(const Pattern& pattern) {
+  if (!hashable(pattern.ignore)) return first_accepted(unexpected_, pattern);
+  const std::size_t place = bucket(pattern.source, pattern.tag, unexpected_shift_);
+  return pattern.source == nullptr ? first_accepted(unexpected_by_tag_[place], pattern)
+                                   : first_accepted(unexpected_by_sender_[place], pattern);
 }
 
-void Matcher::index(Held& message) {
-  held_by_sender_[bucket(message.sender, message.tag, held_shift_)].push_back(message);
-  held_by_tag_[bucket(nullptr, message.tag, held_shift_)].push_back(message);
+void Matcher::index(Unexpected& message) {
+  unexpected_by_sender_[bucket(message.sender, message.tag, unexpected_shift_)].push_back(message);
+  unexpected_by_tag_[bucket(nullptr, message.tag, unexpected_shift_)].push_back(message);
 }
 
-void Matcher::hold(Held::Owner message) {
-  if (held_count_ >= 2 * held_by_tag_.size()) rehash_held(held_shift_ - 2);
-  ++held_count_;
+void Matcher::keep(Unexpected::Owner message) {
+  if (unexpected_count_ >= 2 * unexpected_by_tag_.size()) rehash_unexpected(unexpected_shift_ - 2);
+  ++unexpected_count_;
   index(*message);
-  held_.push_back(*message.release());
+  unexpected_.push_back(*message.release());
 }
 
-Held::Owner Matcher::take(Held& message) {
+Unexpected::Owner Matcher::take(Unexpected& message) {
   message.by_arrival.unlink();
   message.by_sender.unlink();
   message.by_tag.unlink();
-  --held_count_;
-  return Held::Owner(&message);
+  --unexpected_count_;
+  return Unexpected::Owner(&message);
 }
 
-void Matcher::rehash_held(unsigned shift) {
-  held_by_sender_ = decltype(held_by_sender_)(buckets_at(shift));
-  held_by_tag_ = decltype(held_by_tag_)(buckets_at(shift));
-  held_shift_ = shift;
-  for (Held& message : held_) index(message);
+void Matcher::rehash_unexpected(unsigned shift) {
+  unexpected_by_sender_ = decltype(unexpected_by_sender_)(buckets_at(shift));
+  unexpected_by_tag_ = decltype(unexpected_by_tag_)(buckets_at(shift));
+  unexpected_shift_ = shift;
+  for (Unexpected& message : unexpected_) index(message);
 }
 
 }  // namespace weft::msg

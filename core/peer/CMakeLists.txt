@@ -1,12 +1,18 @@
 weft_core_layer(peer
   address_table.cpp
+  connection_table.cpp
   connector.cpp
-  connector_handshake.cpp
-  connector_stalls.cpp
+  first_contact.cpp
+  handshake.cpp
   lane_channel.cpp
-  roster.cpp
+  liveness.cpp
+  network.cpp
+  path.cpp
+  path_manager.cpp
+  path_search.cpp
+  peer_table.cpp
+  rdma.cpp
+  replayer.cpp
+  stall_monitor.cpp
   transport.cpp
-  transport_direct.cpp
-  transport_events.cpp
-  transport_open.cpp
 )

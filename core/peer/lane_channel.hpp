@@ -1,18 +1,24 @@
 #pragma once
 
 #include "core/cm/carrier.hpp"
-#include "core/lane/hca.hpp"
-#include "core/peer/roster.hpp"
+#include "core/peer/peer_table.hpp"
 #include "weft/cm.hpp"
 
 namespace weft::peer {
 
-/// The CM channel of an endpoint's connected lanes. Its messages share the ud lane's queue pair,
-/// and the endpoint's progress drives it, so it costs no verbs object, descriptor or wake-up.
+/// The CM's ports that an endpoint listens on.
+enum class Service : std::uint16_t { rc = 1, xrc = 2, first_stripe = 3 };
+
+inline Service stripe_service(std::size_t place) {
+  return static_cast<Service>(verbs::raw(Service::first_stripe) + place);
+}
+
+/// The CM channel of an endpoint's connections. Its messages travel on the ud lane, and the
+/// endpoint's progress drives it, so it costs no verbs object, descriptor or wake-up.
 class LaneChannel : public cm::Channel {
  public:
-  LaneChannel(lane::Hca& hca, Roster& roster, const lane::EndpointAddress& self,
-              const Settings& settings);
+  LaneChannel(const verbs::Port& port, lane::UdLane& ud, PeerTable& peers,
+              const lane::EndpointAddress& self, const Settings& settings);
 
   /// False if the bytes are no valid CM message. Poll for events after this and after tick.
   bool receive(const Peer& from, ByteView message, Time now) {
@@ -20,21 +26,22 @@ class LaneChannel : public cm::Channel {
   }
   void tick(Time now) { engine_.tick(now); }
   Time next_deadline() const { return engine_.next_deadline(); }
+  void forget(const Peer& peer) { engine_.forget(peer.address.endpoint); }
 
-  /// An id that listens for a lane's connections.
-  Result<cm::Id> listen(Lane lane);
-  /// An id that is resolving the peer's listener for a lane.
-  Result<cm::Id> resolve(const Peer& peer, Lane lane, void* context);
+  Result<cm::Id> listen(Service service);
+  /// An id that is resolving the peer's listener.
+  Result<cm::Id> resolve(const Peer& peer, Service service, void* context);
+  static Service service_of(const cm::Id& request) { return Service{request.local_address().port}; }
   /// The peer whose request made this id.
   Peer& requester(const cm::Id& request) const {
-    return *roster_.find(request.remote_address().cookie);
+    return *peers_.find(request.remote_address().cookie);
   }
 
  private:
-  LaneChannel(const std::shared_ptr<cm::Carrier>& carrier, Roster& roster);
+  LaneChannel(const std::shared_ptr<cm::Carrier>& carrier, PeerTable& peers);
 
   cm::InBandEngine& engine_;
-  Roster& roster_;
+  PeerTable& peers_;
 };
 
 }  // namespace weft::peer

@@ -1,53 +1,105 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 
 #include "core/lane/send_queue.hpp"
 #include "core/lane/shm_link.hpp"
 #include "core/lane/ud_lane.hpp"
+#include "core/peer/path_search.hpp"
+#include "core/peer/replay.hpp"
 
+// What an endpoint keeps for a peer once it is used. Each part says which class writes it.
 namespace weft::peer {
 
 struct Connection;
 
-/// Where a peer's next frame goes.
-enum class Path : std::uint8_t { none, shm, connection, ud, self };
+/// PeerTable's: where the peer's next frame goes.
+enum class Outlet : std::uint8_t { none, shm, connection, ud, self };
 
-/// What an endpoint keeps for a peer once it is used.
+/// FirstContact's.
+struct Reach {
+  bool started = false;
+  bool is_remote = false;  ///< Its frames go through an HCA.
+  bool may_use_ud = false;
+  std::optional<Lane> connection_lane;  ///< What it can be promoted to.
+  lane::ShmLink* shm = nullptr;
+  lane::UdFlow* flow = nullptr;
+};
+
+/// ConnectionTable's.
+struct Connections {
+  lane::ConnectedLink* link = nullptr;  ///< Of `outbound`.
+  Connection* outbound = nullptr;
+  Connection* inbound = nullptr;  ///< The same as `outbound` for RC.
+  std::vector<Connection*> stripes;
+  lane::FrameNumber received;  ///< From earlier connections.
+};
+
+/// ConnectionTable's: when the peer gets a connection.
+struct Promotion {
+  std::uint32_t datagrams_left = 0;  ///< Until it counts as busy.
+  bool is_queued = false;
+  bool stripes_planned = false;
+  std::uint8_t rests = 0;
+  Time not_before;
+  Time awaited_until;  ///< Large transfers count on a connection that is yet to be made.
+  Time rests_until;    ///< Until then its requests are refused too, as its last connection stalled.
+};
+
+/// Replayer's.
+struct Recovery {
+  Replay replay;
+  std::string cause;  ///< What broke the connection, until the user has been told.
+};
+
+/// PathManager's. A peer has none until its first ports are in doubt, or others are wanted.
+struct Paths {
+  std::vector<lane::PortEntry> ports;
+  std::optional<std::uint32_t> version = {};  ///< Empty while `ports` come from the peer's address.
+  PathSearch search = {};
+  bool is_timed = false;
+  Time next_exploration = {};
+};
+
+/// Liveness's.
+struct Silence {
+  bool awaited = false;  ///< An operation depends on the peer. Any layer sets it.
+  Duration length{};
+};
+
+/// PeerTable's.
+struct Fate {
+  Status status = Status::ok;
+  bool explained = false;
+  bool left_in_order = false;
+  std::string text;
+};
+
 struct Peer {
   Peer() = default;
   Peer(const Peer&) = delete;
   Peer& operator=(const Peer&) = delete;
   virtual ~Peer() = default;
 
-  bool failed() const { return fate != Status::ok; }
-  bool can_copy() const { return shm != nullptr && shm->can_copy; }
+  bool failed() const { return fate.status != Status::ok; }
+  Path path() const { return paths ? paths->search.path() : Path{}; }
 
-  Path path = Path::none;
-  Status fate = Status::ok;
-  bool awaited = false;  ///< An operation depends on it; housekeeping clears this.
-  bool started = false;
-  bool explained = false;
-  bool left_in_order = false;
-  bool may_use_ud = false;
-  bool wants_connection = false;
-  std::optional<Lane> connection_lane;  ///< What it can be promoted to.
-  std::uint32_t datagrams_until_busy = 0;
-  lane::ShmLink* shm = nullptr;
-  lane::ConnectedLink* link = nullptr;  ///< Of `outbound`.
-  lane::UdFlow* flow = nullptr;
+  Outlet outlet = Outlet::none;
+  Reach reach;
+  Connections connections;
   PeerId id = any_peer;
-  Traffic sent;
-  Traffic accounted;  ///< The part of `sent` that the lanes' totals already hold.
-  Connection* outbound = nullptr;
-  Connection* inbound = nullptr;  ///< The same as `outbound` for RC.
-  Time connect_at;
-  Time rests_until;  ///< No connection before this, since the last one stalled.
-  unsigned rests = 0;
-  Duration silence{};
+  Traffic sent;       ///< The protocols count here.
+  Traffic accounted;  ///< PeerTable's: the part of `sent` that the totals already hold.
+  Recovery recovery;
+  Promotion promotion;
+  std::unique_ptr<Paths> paths;
+  Silence silence;
+  Fate fate;
   lane::EndpointAddress address;
-  std::string failure;
 };
+
+inline Peer& peer_of(void* link_owner) { return *static_cast<Peer*>(link_owner); }
 
 }  // namespace weft::peer

@@ -7,6 +7,7 @@
 
 #include "core/base/error.hpp"
 #include "core/base/text.hpp"
+#include "core/topo/rail_plan.hpp"
 
 namespace weft::topo {
 namespace {
@@ -42,6 +43,18 @@ bool has_name(const PortDescription& port, std::string_view name) {
   return text::equal_ignoring_case(name, port.name) || text::equal_ignoring_case(name, port.device);
 }
 
+bool is_named(const PortDescription& port, const std::vector<std::string_view>& names) {
+  return names.empty() ||
+         std::ranges::any_of(names, [&](auto name) { return has_name(port, name); });
+}
+
+/// Two ports of one card share its PCIe slot, and fail with it.
+bool share_a_card(const PortDescription& a, const PortDescription& b) {
+  if (!a.pci || !b.pci) return a.device == b.device;
+  return std::tie(a.pci->domain, a.pci->bus, a.pci->device) ==
+         std::tie(b.pci->domain, b.pci->bus, b.pci->device);
+}
+
 Result<PortIndices> named_ports(Ports& ports, std::string_view wanted) {
   const auto names = text::split(wanted, ", \t");
   PortIndices named = all_of(ports);
@@ -53,10 +66,8 @@ Result<PortIndices> named_ports(Ports& ports, std::string_view wanted) {
                   text::quote(name), list_of(ports, named, &PortDescription::name, ", "));
     }
   }
-  keep_best(ports, named, "not named by FI_WEFT_DEVICE", [&](const PortDescription& port) {
-    return std::none_of(names.begin(), names.end(),
-                        [&](auto name) { return has_name(port, name); });
-  });
+  keep_best(ports, named, "not named by FI_WEFT_DEVICE",
+            [&](const PortDescription& port) { return !is_named(port, names); });
   return named;
 }
 
@@ -202,6 +213,43 @@ std::size_t nearest_port(Ports& ports, const PortIndices& candidates, const Mach
   const std::size_t chosen = kept[turn_of(kept.size(), machine, placement)];
   ports[chosen].verdict = text::join(reasons, "; ");
   return chosen;
+}
+
+std::vector<RankedPort> rank_rails(const Ports& ports, std::size_t first, std::string_view wanted,
+                                   const Machine& machine, const Placement& placement) {
+  const PortDescription& home = ports[first];
+  const auto names = text::split(wanted, ", \t");
+  PortIndices left = all_of(ports);
+  std::erase_if(left, [&](std::size_t index) {
+    const PortDescription& port = ports[index];
+    return index == first || !port.problem.empty() || port.is_ethernet != home.is_ethernet ||
+           !is_named(port, names);
+  });
+  const auto nodes = domains_with(machine.numa_nodes, placement.cpus);
+  const auto place_of = [&](const PortDescription& port) {
+    return std::tuple(port.nearness, numa_distance(machine, nodes, port));
+  };
+  const auto cost_of = [&](const PortDescription& port) {
+    const bool is_slow = 4 * port.gigabits_per_second < home.gigabits_per_second;
+    const bool is_farther = is_bound(machine, placement) && place_of(port) > place_of(home);
+    return std::tuple(is_slow, place_of(is_farther ? port : home));
+  };
+
+  std::vector<RankedPort> ranked = {{first, 0}};
+  while (!left.empty() && ranked.size() < max_ports) {
+    const auto next = std::ranges::min_element(left, {}, [&](std::size_t index) {
+      const auto same_card = std::ranges::count_if(
+          ranked, [&](RankedPort other) { return share_a_card(ports[other.index], ports[index]); });
+      // Counting on from the first spreads a node's ranks over its ports.
+      return std::tuple(cost_of(ports[index]), same_card, -ports[index].gigabits_per_second,
+                        (index + ports.size() - first) % ports.size());
+    });
+    const RankedPort last = ranked.back();
+    ranked.push_back(
+        {*next, last.distance + (cost_of(ports[*next]) > cost_of(ports[last.index]) ? 1 : 0)});
+    left.erase(next);
+  }
+  return ranked;
 }
 
 }  // namespace weft::topo

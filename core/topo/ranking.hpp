@@ -28,4 +28,15 @@ void locate_ports(std::vector<PortDescription>& ports, const Machine& machine,
 std::size_t nearest_port(std::vector<PortDescription>& ports, const PortIndices& candidates,
                          const Machine& machine, const Placement& placement);
 
+struct RankedPort {
+  std::size_t index;
+  unsigned distance;  ///< 0 if it is as near as the first, and not much slower.
+};
+
+/// The port `first`, and then the other usable ones of its link layer that `wanted` allows: the
+/// nearer first, and among equals those on a card that is not yet in the list.
+std::vector<RankedPort> rank_rails(const std::vector<PortDescription>& ports, std::size_t first,
+                                   std::string_view wanted, const Machine& machine,
+                                   const Placement& placement);
+
 }  // namespace weft::topo

@@ -6,8 +6,6 @@ weft_core_layer(verbs
   path.cpp
   port.cpp
   queue_pair.cpp
-  registration_cache.cpp
   transition.cpp
-  unmap_monitor.cpp
   xrc_domain.cpp
 )

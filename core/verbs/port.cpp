@@ -239,8 +239,8 @@ std::string Port::address_change() const {
   if (!port || port->attributes.state != IBV_PORT_ACTIVE) return {};
   if (port->attributes.lid != lid) {
     return fmt::format(
-        "the subnet manager has changed its LID from {} to {}. Start the job again, and have the "
-        "subnet manager keep LIDs (OpenSM: keep guid2lid, and do not reassign)",
+        "the subnet manager has changed its LID from {} to {}. Only peers in contact can follow; "
+        "have the subnet manager keep LIDs (OpenSM: keep guid2lid, and do not reassign)",
         lid, port->attributes.lid);
   }
   __be16 entry = 0;
@@ -248,15 +248,15 @@ std::string Port::address_change() const {
       be16toh(entry) != pkey && be16toh(entry) != (pkey | full_member)) {
     return fmt::format(
         "the subnet manager has changed its pkey at index {} from {:#06x} to {:#06x}. Mend the "
-        "partitions, and start the job again",
+        "partitions",
         pkey_index, pkey, be16toh(entry));
   }
   ibv_gid present = {};
   if (needs_grh && ibv_query_gid(device->context(), number, gid_index, &present) == 0 &&
       to_gid(present) != gid) {
     return fmt::format(
-        "its GID at index {} has changed from {} to {}. Keep the port's address fixed, and start "
-        "the job again",
+        "its GID at index {} has changed from {} to {}. Only peers in contact can follow; keep "
+        "the port's address fixed",
         gid_index, to_string(gid), to_string(to_gid(present)));
   }
   return {};

@@ -101,8 +101,7 @@ Result<XrcDomain> XrcDomain::open_for_job(const Device& device) {
   if (!device.supports_xrc()) return create_private(device);  // Fails, and makes no file.
   auto anchor = JobAnchor::open();
   if (!anchor) return fail(anchor);
-  const std::uint64_t id = stable_hash(
-      fmt::format("{} {} {}", anchor->identity(), device.attributes().node_guid, device.name()));
+  const std::uint64_t id = anchor->identity();
   return open(device, std::move(*anchor), id == 0 ? 1 : id);
 }
 

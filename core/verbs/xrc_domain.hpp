@@ -40,8 +40,9 @@ class XrcDomain {
   static Result<XrcDomain> open_for_job(const Device& device);
 
   ibv_xrcd* get() const { return domain_.get(); }
-  /// Never zero, and equal exactly for the processes that share the domain.
-  std::uint64_t id() const { return id_; }
+  /// Equal exactly for the processes that share a domain on each device that they both use. Zero
+  /// only if there is no domain.
+  std::uint64_t job_id() const { return id_; }
 
  private:
   static Result<XrcDomain> open(const Device& device, JobAnchor anchor, std::uint64_t id);

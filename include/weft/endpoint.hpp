@@ -15,6 +15,7 @@
 #include "weft/error.hpp"
 #include "weft/export.hpp"
 #include "weft/memory.hpp"
+#include "weft/rails.hpp"
 #include "weft/settings.hpp"
 #include "weft/statistics.hpp"
 
@@ -205,6 +206,7 @@ class WEFT_API Endpoint {
   /// called on any thread, and must not call the endpoint.
   void set_peer_names(std::function<std::string(PeerId)> name);
   Statistics statistics() const;
+  RailReport rails() const;
 
   class Impl;
 

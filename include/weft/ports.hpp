@@ -8,6 +8,7 @@
 
 #include "weft/error.hpp"
 #include "weft/export.hpp"
+#include "weft/rails.hpp"
 #include "weft/settings.hpp"
 #include "weft/verbs_types.hpp"
 
@@ -70,6 +71,20 @@ struct PortSurvey {
 
 /// Every port, where it is, and which one the process gets. Fails only for bad options.
 WEFT_API Result<PortSurvey> survey_ports(const Settings& settings,
+                                         const SurveyOptions& options = {});
+
+struct RailSurvey {
+  struct Rail {
+    std::size_t port;  ///< An index into the survey's ports.
+    RailRole role;
+  };
+
+  PortSurvey ports;
+  std::vector<Rail> rails = {};  ///< Best first, as an endpoint would start with them.
+};
+
+/// The same, with the ports that the process would use beside the chosen one.
+WEFT_API Result<RailSurvey> survey_rails(const Settings& settings,
                                          const SurveyOptions& options = {});
 
 }  // namespace weft

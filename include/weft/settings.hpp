@@ -43,6 +43,7 @@ struct Settings {
   std::string node_id;  ///< Empty means the boot id and network namespace.
   std::string stats;    ///< A folder for one statistics file per process; empty writes none.
   LogLevel log = LogLevel::warning;
+  std::uint8_t max_rails = 2;  ///< The most ports that carry traffic at once.
   std::chrono::milliseconds peer_timeout{300'000};
 
   std::uint32_t service_level = 0;

@@ -46,8 +46,8 @@ Endpoint::Endpoint(Domain& domain, const fi_info& info, void* context)
                           .join = call<&Endpoint::join>};
   ops = &operations;
   cm = &naming;
-  msg = message_calls(Route::general);
-  tagged = tagged_calls(Route::general);
+  msg = message_calls(CallKind::general);
+  tagged = tagged_calls(CallKind::general);
   rma = access_calls();
   atomic = atomic_calls();
   collective = collective_calls();

@@ -1,4 +1,4 @@
-// Sends and receives. On the direct route a call builds the core's request on its stack and makes
+// Sends and receives. A direct call builds the core's request on its stack and makes
 // one call: it takes no lock, allocates nothing and tests nothing but the status.
 #include "plugin/ofi/reliable_endpoint.hpp"
 #include "plugin/ofi/transfers.hpp"
@@ -10,12 +10,12 @@ using std::size_t;
 using std::uint64_t;
 
 /// The calls, in their tagged form. The untagged ones pass a tag of 0.
-template <Route route, Flags kind>
+template <CallKind calls, Flags kind>
 struct Messages {
   static constexpr bool is_tagged = kind == Flags::tagged;
 
   [[gnu::always_inline]] static ssize_t start(fid_ep* handle, const Send& send) {
-    if constexpr (route == Route::direct) {
+    if constexpr (calls == CallKind::direct) {
       return return_code(object_of<ReliableEndpoint>(handle).core().send(send));
     }
     return object_of<Endpoint>(handle).post(&Endpoint::send, send);
@@ -24,7 +24,7 @@ struct Messages {
   [[gnu::always_inline]] static ssize_t start(fid_ep* handle, Receive receive) {
     auto& endpoint = object_of<Endpoint>(handle);
     receive.peer = endpoint.source_filter(receive.peer);
-    if constexpr (route == Route::direct) {
+    if constexpr (calls == CallKind::direct) {
       return return_code(object_of<ReliableEndpoint>(handle).core().receive(receive));
     }
     return endpoint.post(&Endpoint::receive, receive);
@@ -105,7 +105,7 @@ struct Messages {
 
   static ssize_t inject_data(fid_ep* handle, const void* buffer, size_t size, uint64_t data,
                              fi_addr_t peer, uint64_t tag) noexcept {
-    if constexpr (route == Route::direct && is_tagged) {
+    if constexpr (calls == CallKind::direct && is_tagged) {
       return return_code(
           object_of<ReliableEndpoint>(handle).core().inject(peer, buffer, size, tag, data));
     }
@@ -117,7 +117,7 @@ struct Messages {
 };
 
 /// The tagged calls of an endpoint whose default flags only ask for completions.
-struct PlainMessages : Messages<Route::direct, Flags::tagged> {
+struct PlainMessages : Messages<CallKind::direct, Flags::tagged> {
   static ssize_t receive(fid_ep* handle, void* buffer, size_t size, void*, fi_addr_t source,
                          uint64_t tag, uint64_t ignore, void* context) noexcept {
     auto& endpoint = object_of<ReliableEndpoint>(handle);
@@ -157,9 +157,9 @@ ssize_t with_no_tag(fid_ep* handle, const fi_msg* message, uint64_t flags) noexc
   return tagged_call(handle, &tagged, flags);
 }
 
-template <Route route>
+template <CallKind calls>
 fi_ops_msg* message_table() {
-  using Calls = Messages<route, Flags::none>;
+  using Calls = Messages<calls, Flags::none>;
   static fi_ops_msg table{
       .size = sizeof table,
       .recv =
@@ -199,14 +199,15 @@ fi_ops_msg* message_table() {
 
 }  // namespace
 
-fi_ops_msg* message_calls(Route route) {
-  return route == Route::general ? message_table<Route::general>() : message_table<Route::direct>();
+fi_ops_msg* message_calls(CallKind calls) {
+  return calls == CallKind::general ? message_table<CallKind::general>()
+                                    : message_table<CallKind::direct>();
 }
 
-fi_ops_tagged* tagged_calls(Route route) {
-  if (route == Route::plain) return tagged_table<PlainMessages>();
-  return route == Route::direct ? tagged_table<Messages<Route::direct, Flags::tagged>>()
-                                : tagged_table<Messages<Route::general, Flags::tagged>>();
+fi_ops_tagged* tagged_calls(CallKind calls) {
+  if (calls == CallKind::plain) return tagged_table<PlainMessages>();
+  return calls == CallKind::direct ? tagged_table<Messages<CallKind::direct, Flags::tagged>>()
+                                   : tagged_table<Messages<CallKind::general, Flags::tagged>>();
 }
 
 }  // namespace weft::ofi

@@ -22,11 +22,11 @@ Result<Address> ReliableEndpoint::open() {
 
 void ReliableEndpoint::choose_calls() {
   if (addresses().holds_names() || direct_core() == nullptr) return;
-  msg = message_calls(Route::direct);
+  msg = message_calls(CallKind::direct);
   constexpr Flags plain = Flags::tagged | Flags::report;
   const bool is_plain = default_flags(Operation::tagged_send) == plain &&
                         default_flags(Operation::tagged_receive) == plain;
-  tagged = tagged_calls(is_plain ? Route::plain : Route::direct);
+  tagged = tagged_calls(is_plain ? CallKind::plain : CallKind::direct);
 }
 
 void ReliableEndpoint::collect(Queues queues) {

@@ -10,7 +10,7 @@
 
 namespace weft::ofi {
 
-enum class Route {
+enum class CallKind {
   general,
   /// For an enabled reliable endpoint with Weft's own addresses: nothing is checked or translated
   /// on the way to the core.
@@ -19,8 +19,8 @@ enum class Route {
   plain,
 };
 
-fi_ops_msg* message_calls(Route route);
-fi_ops_tagged* tagged_calls(Route route);
+fi_ops_msg* message_calls(CallKind calls);
+fi_ops_tagged* tagged_calls(CallKind calls);
 fi_ops_rma* access_calls();
 fi_ops_atomic* atomic_calls();
 fi_ops_collective* collective_calls();

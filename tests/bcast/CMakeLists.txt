@@ -4,6 +4,7 @@ set(scenarios_for_openmpi4
   falls_back_together_when_all_multicast_is_dropped
   falls_back_together_when_one_join_fails
   keeps_two_jobs_on_one_group_address_apart
+  moves_multicast_to_another_port
   names_a_missing_half_of_the_library
   paces_the_root_to_a_very_slow_receiver
   repairs_chosen_packets_while_the_root_is_away

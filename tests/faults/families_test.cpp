@@ -68,9 +68,8 @@ TEST(Families, WithoutASharedQueueClosedAndBrokenConnectionsPassTheirBuffersOn) 
     me.settings.idle_timeout = 20ms;
     me.join_pair();
     me.all_see(fmt::format("qp-error --qp-type rc --pid {}", me.seat(0).process.load()));
-    if (me.rank < 2) {
-      EXPECT_NE(me.finish(me.receive(1 - me.rank, 8)).status, Status::ok);
-    }
+    if (me.rank < 2) me.stream(1 - me.rank, 30);
+    me.barrier();
     for (const PeerId busy : {2, 3, 2}) {
       if (me.rank == 0 || me.rank == busy) {
         me.warm_up(busy - me.rank);

@@ -83,15 +83,16 @@ TEST_F(Guests, ALinkThatIsDownForThreeSecondsDeliversOnceAndInOrder) {
   swap({});
 }
 
-TEST_F(Guests, AConnectionThatSendsOnADisabledInterfaceFailsAndNamesThePort) {
-  swap({});
-  if (is_first) {
+TEST_F(Guests, AConnectionThatSendsOnADisabledInterfaceBreaksAndIsReplayed) {
+  rc.stream(0, 28, [&] {
+    swap({});
+    if (!is_first) return;
     set_link(false);
-    EXPECT_EQ(rc.finish(rc.send(0, 8, 0, Flags::confirm)).status, Status::peer_failed);
-    expect_mentions(rc.endpoint().failure(0), {"peer 0", "rxe0:1 is down", "FI_WEFT_LANES=shm,ud"});
+    Request& probe = rc.send(0, 8, 0, Flags::tagged | Flags::confirm);
+    rc.poll_until([&] { return rc.endpoint().rails().broken_connections != 0; });
     set_link(true);
-  }
-  ud.stream(0, 7);
+    rc.succeed(probe);
+  });
   swap({});
 }
 

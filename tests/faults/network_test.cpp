@@ -78,16 +78,6 @@ TEST(Network, APortThatGoesDownAndComesBackDeliversOnceAndInOrder) {
   });
 }
 
-TEST(Network, AnOutageBeyondTheRetriesOfAConnectionFailsItsPeerButNotOneOnUd) {
-  run({.lanes = network_lanes}, [](Process& me) {
-    me.join_pair();
-    if (me.lanes == "ud") return stream_through(me, "--outage on", 8s, "--outage off");
-    me.all_see("--outage on");
-    Request& lost = me.send(1 - me.rank, 8, 0, Flags::confirm);
-    me.expect_failure(lost, 1 - me.rank, {"the path to it is down", "weft doctor"});
-  });
-}
-
 /// Sends raw datagrams to a process's own endpoint.
 class Intruder {
  public:
@@ -131,7 +121,7 @@ void send_foreign_packets(Process& me) {
                                 .sender = lane::decode(me.seat(1).address).value().endpoint};
     intruder.expect_drop(&Statistics::dropped_stranger, view(header), garbage.first(size / 2));
     header.cookie = intruder.cookie();
-    header.flags = lane::DatagramHeader::has_address;
+    header.flags = lane::DatagramHeader::has_introduction;
     intruder.expect_drop(&Statistics::dropped_malformed, view(header), garbage.first(size / 2));
     header.version = lane::protocol_version + 1;
     intruder.expect_drop(&Statistics::dropped_version, view(header), garbage.first(size / 2));

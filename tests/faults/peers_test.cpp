@@ -87,7 +87,7 @@ TEST(Peers, APeerKilledBeforeFirstContactIsNamed) {
   });
 }
 
-TEST(Peers, AKilledSendersOfferFailsButItsWholeMessagesAreDelivered) {
+TEST(Peers, AKilledSendersRendezvousFailsButItsWholeMessagesAreDelivered) {
   run({}, [](Process& me) {
     join_star(me);
     if (me.rank == 1) {
@@ -102,19 +102,59 @@ TEST(Peers, AKilledSendersOfferFailsButItsWholeMessagesAreDelivered) {
   });
 }
 
-TEST(Peers, AKilledXrcReceiverAlsoFailsSiblingsWithTrafficBehindIt) {
+TEST(Peers, AKilledXrcReceiverSparesItsNeighboursAndOneOfThemTellsOfIt) {
   run({.lanes = {"xrc"}, .ranks = 4}, [](Process& me) {
-    join_star(me, 60s);
+    join_star(me, 300s);
     me.all_see("--outage on");
     if (me.rank == 0) {
       Request& lost = me.send(1, 8, 0, Flags::confirm);
       Request& behind = me.send(2, 8, 0, Flags::confirm);
       me.kill(1);
       control("--outage off");
-      me.expect_failure(lost, 1, {});
-      me.expect_failure(behind, 2, {"XRC queue pair"});
+      me.succeed(behind);
+      me.expect_failure(lost, 1, {"its process has ended"});
     }
+    if (me.rank == 2) me.succeed(me.receive(0, 8));
+    expect_rank_0_serves(me, 2);
     expect_rank_0_serves(me, 3);
+  });
+}
+
+TEST(Peers, AKilledPeerOfTheSameNodeIsFoundOutLongBeforeTheTimeout) {
+  run({.lanes = {"ud", "rc"}}, [](Process& me) {
+    me.settings.node_id = "one";
+    join_star(me, 300s);
+    if (me.rank != 0) return;
+    me.kill(1);
+    me.expect_failure(me.receive(1, 8), 1, {"its process has ended"});
+  });
+}
+
+TEST(Peers, APeerThatHasLeftAndBeenRemovedIsFreedOnceItsMessagesAreTaken) {
+  run({.ranks = 1}, [](Process& me) {
+    me.join();
+    const auto serve = [&](int clients) {
+      for (int i = 0; i < clients; ++i) {
+        Talker client;
+        client.settings = me.settings;
+        EXPECT_TRUE(client.open());
+        client.addresses().insert(me.endpoint().address()).value();
+        const PeerId id = me.addresses().insert(client.endpoint().address()).value();
+        Request& large = me.receive(id, 40'000);
+        client.succeed(client.send(0, 40'000));
+        client.succeed(client.send(0, 8, i, Flags::confirm));
+        me.succeed(large);
+        client.close();
+        EXPECT_TRUE(me.addresses().remove(id));
+      }
+      for (int i = 0; i < clients; ++i) EXPECT_EQ(me.succeed(me.receive(any_peer, 8)).data, i);
+      me.poll_until([&] { return me.statistics().peers.empty(); });
+    };
+    constexpr int clients = 30;
+    serve(clients);
+    const std::size_t before = heap_in_use();
+    serve(clients);
+    EXPECT_LT(heap_in_use(), before + 300 * clients);
   });
 }
 
@@ -160,19 +200,19 @@ TEST(Peers, AJobThatIsSuspendedAsAWholeGoesOn) {
   });
 }
 
-// Once its send has failed, the sender may reuse the buffer that the stopped peer was offered.
-// The datagram that would warn the peer is lost, and rank 2 keeps a shared XRC QP alive.
+// Once its send has failed, the sender may reuse the buffer that the stopped peer was asked to
+// read. The datagram that would warn the peer is lost, and rank 2 keeps a shared XRC QP alive.
 TEST(Peers, APeerStoppedPastTheTimeoutIsGivenUpAndGetsNoWrongDataWhenItWakes) {
   run({.ranks = 3}, [](Process& me) {
     join_star(me);
     Bytes buffer = pattern(mebibyte, 1);
-    Request* offer = me.rank == 0 ? &me.send_from(1, buffer, 1) : nullptr;
+    Request* large = me.rank == 0 ? &me.send_from(1, buffer, 1) : nullptr;
     if (me.rank == 0) me.succeed(me.send(1, 0, 0, Flags::tagged | Flags::confirm));
     me.barrier();
     if (me.rank == 0) {
       me.poll_until([&] { return me.seat(1).stopped.load(); });
       control("--loss 1");
-      me.expect_failure(*offer, 1, {"is stopped", "FI_WEFT_PEER_TIMEOUT"});
+      me.expect_failure(*large, 1, {"is stopped", "FI_WEFT_PEER_TIMEOUT"});
       fill_pattern(buffer, 2);
       me.resume(1);
       me.poll_for(200ms);

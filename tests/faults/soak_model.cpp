@@ -149,16 +149,7 @@ Status Player::start_atomic(Pending& pending) {
                                 .context = &request});
 }
 
-// A killed XRC receiver breaks the queue pairs that lead to its node.
-bool Player::may_fail(PeerId peer) {
-  for (PeerId victim = 0; victim < me_.size; ++victim) {
-    if (!me_.seat(victim).doomed) continue;
-    const int node = me_.node_of(victim);
-    const bool is_near = me_.node_of(peer) == node || me_.node_of(me_.rank) == node;
-    if (victim == peer || (me_.settings.lanes.xrc && is_near)) return true;
-  }
-  return false;
-}
+bool Player::may_fail(PeerId peer) { return me_.seat(peer).doomed; }
 
 bool Player::settle(Pending& pending) {
   if (!pending.request.outcome) return false;

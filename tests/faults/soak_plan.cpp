@@ -51,14 +51,18 @@ Step plan_step(Dice& dice, PeerId from) {
 
 }  // namespace
 
-Round plan_round(std::uint64_t seed, PeerId ranks, bool kills) {
+Round plan_round(std::uint64_t seed, PeerId ranks, bool kills, bool removes) {
   Dice dice(seed);
   Round round;
-  round.faults = fmt::format("--loss {}", dice.among({0.0, 0.01, 0.1, 0.3}));
+  round.faults = fmt::format("port-up --loss {}", dice.among({0.0, 0.01, 0.1, 0.3}));
   round.faults += fmt::format(" --duplicate {}", dice.among({0.0, 0.1}));
   round.faults += fmt::format(" --reorder {}", dice.among({0.0, 0.2}));
   round.faults += fmt::format(" --delay {}", dice.among({0, 0, 100}));
-  if (dice.one_in(4)) round.shock = "qp-error --qp-type ud";
+  const int node = dice.among({0, 1});
+  round.shock = dice.among<std::string>(
+      {"", "qp-error --qp-type ud", "qp-error", fmt::format("qp-error --node {}", node),
+       fmt::format("port-down --node {} --device {}", node, dice.among({'a', 'b'}))});
+  if (removes) round.shock = fmt::format("remove-device --node {} --device a", node);
   const std::uint64_t sparseness = dice.among({1, 3, 6});
   for (PeerId pair = 0; pair < ranks * ranks; ++pair) {
     if (!dice.one_in(sparseness)) continue;
@@ -79,9 +83,11 @@ void plan_settings(std::uint64_t seed, Settings& settings) {
   if (settings.lanes.ud) settings.max_connections = dice.among({1, 2, 2, 256});
   settings.idle_timeout = dice.among({2ms, 10ms, 40ms});
   settings.connect_after = dice.among({1, 4, 16});
+  settings.max_rails = dice.among({1, 2});
   settings.srq_size = dice.among({2, 32});
-  settings.eager_limit = dice.among<std::size_t>({256, 16 * kibibyte, 64 * kibibyte});
-  settings.shm_eager_limit = dice.among<std::size_t>({256, 16 * kibibyte, 128 * kibibyte});
+  settings.eager_limit = dice.among<std::size_t>({256, Settings().eager_limit, 64 * kibibyte});
+  settings.shm_eager_limit =
+      dice.among<std::size_t>({256, 16 * kibibyte, Settings().shm_eager_limit});
   settings.unexpected_limit = dice.among({4 * kibibyte, 64 * mebibyte});
   settings.single_copy = !dice.one_in(4);
   settings.single_copy_cost = dice.among({0, 1'000'000'000});

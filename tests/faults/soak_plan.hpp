@@ -46,8 +46,8 @@ struct Round {
   std::chrono::milliseconds rest{};  ///< Afterwards, so that connections fall idle.
 };
 
-/// Rank 0 is never killed.
-Round plan_round(std::uint64_t seed, PeerId ranks, bool kills);
+/// Rank 0 is never killed. Each node has the HCAs a and b, and `removes` takes one away for good.
+Round plan_round(std::uint64_t seed, PeerId ranks, bool kills, bool removes);
 void plan_settings(std::uint64_t seed, Settings& settings);
 
 }  // namespace weft::faults

@@ -41,14 +41,16 @@ struct Holdings {
   }
 };
 
-/// One endpoint's life. With `kills`, a rank dies a third of the way through it.
+/// One endpoint's life. With `kills`, a rank dies a third of the way through it, and an HCA at its
+/// end.
 void live(Process& me, std::uint64_t seed, std::uint64_t rounds, bool kills) {
   Player player(me, seed);
   plan_settings(seed * me.size + me.rank, me.settings);
   me.join();
   for (std::uint64_t round = 0; round < rounds; ++round) {
     SCOPED_TRACE(testing::Message() << "round " << round << " of the life with seed " << seed);
-    player.play(plan_round(seed << 20 | round, me.size, kills && round == rounds / 3));
+    player.play(plan_round(seed << 20 | round, me.size, kills && round == rounds / 3,
+                           kills && round == rounds - 1));
   }
   me.close();
 }
@@ -86,7 +88,7 @@ TEST(Soak, RandomOperationsUnderRandomFaultsFollowTheModelAndLeakNothing) {
   ::setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0", 1);
   run({.lanes = {"shm", "ud", "rc", "xrc", "ud,rc", "ud,xrc", default_lanes, "shm,ud,xrc"},
        .ranks = 4 + seed % 2 * 2,
-       .fabric = "--seed " + std::to_string(seed)},
+       .fabric = "--hca a --hca b --seed " + std::to_string(seed)},
       [&](Process& me) { soak(me, seed + std::hash<std::string>()(me.lanes) % 1'000'000); });
   if (!was_given) ::unsetenv("WEFT_SOAK_SEED");
 }

@@ -15,6 +15,6 @@ weft_add_fuzzer(settings_fuzzer SOURCES settings_fuzzer.cpp core/base/setting_va
 weft_add_fuzzer(address_fuzzer SOURCES address_fuzzer.cpp core/lane/address.cpp OPTIONS -max_len=64)
 weft_add_fuzzer(datagram_fuzzer SOURCES datagram_fuzzer.cpp core/lane/address.cpp
                 core/lane/datagram_format.cpp core/lane/reliability.cpp OPTIONS -len_control=0)
-weft_add_fuzzer(packet_fuzzer SOURCES packet_fuzzer.cpp core/msg/atomic.cpp core/msg/packet.cpp
+weft_add_fuzzer(packet_fuzzer SOURCES packet_fuzzer.cpp core/protocol/atomic.cpp core/protocol/packet.cpp
                 OPTIONS -len_control=0 -max_len=512)
 weft_add_fuzzer(shm_ring_fuzzer SOURCES shm_ring_fuzzer.cpp OPTIONS -len_control=0 -max_len=16384)

@@ -2,7 +2,7 @@
 #include <fuzzer/FuzzedDataProvider.h>
 
 #include "core/lane/datagram_format.hpp"
-#include "core/lane/frame.hpp"
+#include "core/lane/signal.hpp"
 #include "tests/fuzz/require.hpp"
 
 namespace {
@@ -21,7 +21,13 @@ class Flow {
     const DatagramHeader& header = datagram.header;
     require(header.cookie == own_cookie && header.version == protocol_version);
     require(fuzz::lies_within(datagram.body, bytes));
-    if (datagram.address != nullptr) require(load<EndpointAddress>(datagram.address).mtu() >= 512);
+    if (datagram.introduction != nullptr) {
+      require(load<Introduction>(datagram.introduction).address.mtu() >= 512);
+    }
+    if (header.kind == DatagramKind::path_probe) {
+      const auto probe = load<PathProbe>(datagram.body.data());
+      require(probe.from < probe.table.count && probe.table.count <= max_ports);
+    }
     if (header.kind == DatagramKind::signal) require(datagram.body.size() == sizeof(Signal));
     if (header.kind == DatagramKind::management) require(datagram.body.size() == management_size);
     if (header.kind == DatagramKind::frame) on_frame(header, bytes);
@@ -68,7 +74,7 @@ class Flow {
 std::vector<std::byte> next_datagram(FuzzedDataProvider& input) {
   const auto small = [&] { return input.ConsumeIntegral<std::uint8_t>(); };
   if (input.ConsumeBool()) return input.ConsumeBytes<std::byte>(2 * small());
-  const DatagramHeader header{.kind = static_cast<DatagramKind>(small() % 8),
+  const DatagramHeader header{.kind = static_cast<DatagramKind>(small() % 11),
                               .flags = small(),
                               .sequence = {small()},
                               .cookie = own_cookie,

@@ -65,6 +65,8 @@ if("openmpi4" IN_LIST WEFT_MPIS)
       a_job_stays_within_its_connection_cap
       the_large_job_settings_carry_128_ranks
       an_idle_process_pins_at_most_2_mib_at_any_job_size
+      a_job_outlives_broken_connections_and_dead_hcas
+      a_job_outlives_an_outage_of_a_minute
       hpcc_verifies
       netpipe_finds_no_corruption)
     weft_add_mpi_test(openmpi4 on_fabric ${test})

@@ -57,10 +57,16 @@ nlohmann::json port_json(const PortDescription& port) {
           {"verdict", port.verdict}};
 }
 
-void print_info_json(const PortSurvey& survey, const Settings& settings) {
+void print_info_json(const RailSurvey& whole, const Settings& settings) {
+  const PortSurvey& survey = whole.ports;
   nlohmann::json json = {
       {"version", 1}, {"weft", version().text}, {"ports", nlohmann::json::array()}};
   for (const PortDescription& port : survey.ports) json["ports"].push_back(port_json(port));
+  json["rails"] = nlohmann::json::array();
+  for (const RailSurvey::Rail& rail : whole.rails) {
+    json["rails"].push_back(
+        {{"port", survey.ports[rail.port].name}, {"role", to_string(rail.role)}});
+  }
   json["chosen"] = or_null(survey.chosen ? survey.ports[*survey.chosen].name : "");
   json["reason"] =
       survey.chosen ? survey.ports[*survey.chosen].verdict : survey.chosen.error().message;
@@ -103,6 +109,17 @@ void print_ports(const PortSurvey& survey) {
   }
 }
 
+void print_rails(const RailSurvey& survey) {
+  if (survey.rails.size() < 2) return;
+  std::vector<std::string> rails;
+  rails.reserve(survey.rails.size());
+  for (const RailSurvey::Rail& rail : survey.rails) {
+    rails.push_back(
+        fmt::format("{} ({})", survey.ports.ports[rail.port].name, to_string(rail.role)));
+  }
+  fmt::print("Rails: {}\n", printable(list_text(rails)));
+}
+
 void print_settings(const Settings& settings) {
   const auto defaults = describe_settings();
   const auto current = describe_settings(settings);
@@ -121,16 +138,18 @@ int show_info(const InfoOptions& options) {
     print_settings(*settings);
     return 0;
   }
-  const Result<PortSurvey> survey = survey_ports(*settings, options.survey);
+  const Result<RailSurvey> survey = survey_rails(*settings, options.survey);
   if (!survey) return show_error(survey.error());
   if (options.json) {
     print_info_json(*survey, *settings);
   } else {
-    print_ports(*survey);
+    print_ports(survey->ports);
+    print_rails(*survey);
   }
-  if (survey->chosen || survey->chosen.error().status == Status::not_found) return 0;
+  const Result<std::size_t>& chosen = survey->ports.chosen;
+  if (chosen || chosen.error().status == Status::not_found) return 0;
   std::fflush(stdout);
-  return show_error(survey->chosen.error());
+  return show_error(chosen.error());
 }
 
 }  // namespace

@@ -27,14 +27,14 @@ TEST(Agreement, AFabricThatDropsAllMulticastSendsAllMembersToTheTree) {
   Scenario scenario = seven_nodes();
   scenario.drop = [](const Transmission& sent) { return sent.multicast; };
   expect_cause_everywhere(expect_delivery(scenario, GroupState::tree),
-                          AgreementOptions{}.veto_if_deaf);
+                          AgreementOptions{}.veto_if_unprobed);
 }
 
 TEST(Agreement, TheOneLeaderThatHearsNothingIsNamed) {
   Scenario scenario = seven_nodes();
   scenario.drop = [](const Transmission& sent) { return sent.multicast && sent.to == 12; };
   scenario.options = [](Rank rank) {
-    return MemberOptions{.agreement = {.veto_if_deaf = "deaf " + std::to_string(rank)}};
+    return MemberOptions{.agreement = {.veto_if_unprobed = "deaf " + std::to_string(rank)}};
   };
   expect_cause_everywhere(expect_delivery(scenario, GroupState::tree), "deaf 12");
 }

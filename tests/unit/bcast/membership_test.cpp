@@ -208,22 +208,27 @@ TEST_F(Memberships, OfIdsComeBackWithAnotherEventAndReceiveAgain) {
   EXPECT_EQ(arrival.status, IBV_WC_SUCCESS);
 }
 
-TEST_F(Memberships, OutlastAChangedLidWhichAnEndpointNamesAsTheCauseOfItsFailure) {
+TEST_F(Memberships, OutlastAChangedLidAsDoEndpointsThatAreInContact) {
   GroupMember one(subnet::first, "239.192.1.6");
   GroupMember other(subnet::second, "239.192.1.6");
   AddressTable addresses;
   other.settings.lanes.shm = one.settings.lanes.shm = false;
   Endpoint moved = value_of(Endpoint::open({.addresses = &addresses, .settings = &other.settings}));
   Endpoint fixed = value_of(Endpoint::open({.addresses = &addresses, .settings = &one.settings}));
-  const PeerId peer = value_of(addresses.insert(fixed.address()));
-  ASSERT_EQ(moved.receive({.peer = peer}), Status::ok);
+  const PeerId peer = value_of(addresses.insert(moved.address()));
+  const auto reaches_moved = [&] {
+    Completion completion;
+    return fixed.send({.peer = peer, .flags = Flags::report | Flags::confirm}) == Status::ok &&
+           comes_true([&] {
+             return fixed.poll({&completion, 1}) == 1;
+           }) &&
+           completion.status == Status::ok;
+  };
+  ASSERT_TRUE(reaches_moved());
 
   disturb([] { subnet::change_lid(subnet::second); }, 1);
   EXPECT_TRUE(one.reaches(other));
-  Completion completion;
-  ASSERT_TRUE(comes_true([&] { return moved.poll({&completion, 1}) == 1; }));
-  EXPECT_NE(moved.failure(peer).find("the subnet manager has changed its LID"), std::string::npos)
-      << moved.failure(peer);
+  EXPECT_TRUE(reaches_moved()) << fixed.failure(peer);
 }
 
 TEST(RoceMemberships, SendInThePortsTrafficClassAtItsFullRate) {

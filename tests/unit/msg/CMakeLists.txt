@@ -1,5 +1,4 @@
-weft_add_gtest(atomic_test SOURCES atomic_test.cpp LIBRARIES weft_core LABELS threads)
-weft_add_gtest(gate_test SOURCES gate_test.cpp check_schedule_test.cpp LIBRARIES weft_core
+weft_add_gtest(biased_lock_test SOURCES biased_lock_test.cpp check_schedule_test.cpp LIBRARIES weft_core
                LABELS threads)
 weft_add_gtest(matcher_test SOURCES matcher_test.cpp LIBRARIES weft_core)
 
@@ -8,7 +7,7 @@ target_compile_options(test_cluster PRIVATE -O1)
 target_link_libraries(test_cluster PUBLIC test_traffic GTest::gtest)
 
 weft_add_gtest(endpoint_test
-  SOURCES connections_test.cpp express_test.cpp messages_test.cpp packer_test.cpp
+  SOURCES connections_test.cpp receipts_test.cpp messages_test.cpp packer_test.cpp
           remote_access_test.cpp withdrawal_test.cpp
   LIBRARIES test_cluster LABELS threads SOFT --link ib)
 

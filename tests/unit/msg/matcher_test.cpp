@@ -17,13 +17,13 @@ class MatcherAndModel {
     constexpr std::array<std::uint64_t, 6> masks = {0, 0, 1ULL << 40, 3ULL << 33, 0xffff, ~0ULL};
     const Pattern pattern{random_() % 4 == 0 ? nullptr : sender(), tag(),
                           masks.at(random_() % (random_() % 8 == 0 ? masks.size() : 3))};
-    const auto expected = std::find_if(held_.begin(), held_.end(), [&](const Held* message) {
-      return pattern.accepts(message->sender, message->tag);
-    });
-    Held* found = matcher_.find(pattern);
-    ASSERT_EQ(found, expected == held_.end() ? nullptr : *expected);
+    const auto expected = std::find_if(
+        unexpected_.begin(), unexpected_.end(),
+        [&](const Unexpected* message) { return pattern.accepts(message->sender, message->tag); });
+    Unexpected* found = matcher_.find(pattern);
+    ASSERT_EQ(found, expected == unexpected_.end() ? nullptr : *expected);
     if (found != nullptr) {
-      held_.erase(expected);
+      unexpected_.erase(expected);
       matcher_.take(*found);
     } else {
       posted_.emplace_back().pattern = pattern;
@@ -33,7 +33,7 @@ class MatcherAndModel {
   }
 
   void arrive() {
-    Held::Owner message = Held::create(0);
+    Unexpected::Owner message = Unexpected::create(0);
     message->sender = sender();
     message->tag = tag();
     const auto expected = std::find_if(posted_.begin(), posted_.end(), [&](const Posted& receive) {
@@ -45,20 +45,20 @@ class MatcherAndModel {
       Matcher::remove(*found);
       posted_.erase(expected);
     } else {
-      held_.push_back(message.get());
-      matcher_.hold(std::move(message));
+      unexpected_.push_back(message.get());
+      matcher_.keep(std::move(message));
     }
   }
 
  private:
-  Correspondent* sender() { return reinterpret_cast<Correspondent*>(&senders_.at(random_() % 3)); }
+  Partner* sender() { return reinterpret_cast<Partner*>(&senders_.at(random_() % 3)); }
   std::uint64_t tag() { return random_() % 40 | (random_() % 2) << 40 | (random_() % 2) << 33; }
 
   std::mt19937_64 random_;
   std::array<std::uint64_t, 3> senders_{};
   Matcher matcher_;
   std::list<Posted> posted_;
-  std::list<Held*> held_;
+  std::list<Unexpected*> unexpected_;
 };
 
 TEST(Matcher, AlwaysChoosesAsALinearSearchWould) {

@@ -11,7 +11,7 @@ class Messages : public OnEachLane {};
 INSTANTIATE_TEST_SUITE_P(Lanes, Messages, each_lane(), lane_name);
 
 constexpr std::size_t eager_size = 9000;
-constexpr std::size_t offered_size = 300'001;
+constexpr std::size_t rendezvous_size = 300'001;
 
 TEST_P(Messages, ArriveWholeAtEverySize) {
   Cluster cluster(2, settings());
@@ -44,14 +44,14 @@ TEST_P(Messages, LargeOnesMoveWithoutCopiesWhereALaneAllows) {
   if (std::string(GetParam()) == "ud") return;
   Cluster cluster(2, settings());
   cluster.run_until([&] {
-    cluster.expect_delivery(0, 1, offered_size);
-    return cluster[1].statistics().zero_copy_bytes >= offered_size;
+    cluster.expect_delivery(0, 1, rendezvous_size);
+    return cluster[1].statistics().zero_copy_bytes >= rendezvous_size;
   });
 }
 
 TEST_P(Messages, OfMixedSizesMatchInOrderWhetherOrNotTheyWereExpected) {
   Cluster cluster(2, settings());
-  const std::vector<std::size_t> sizes = {0, offered_size, 8, eager_size, 200, 40'000, 1};
+  const std::vector<std::size_t> sizes = {0, rendezvous_size, 8, eager_size, 200, 40'000, 1};
   std::deque<Bytes> sent;
   std::deque<Bytes> received;
   for (std::size_t i = 0; i < 140; ++i) {
@@ -109,7 +109,7 @@ TEST(SingleCopy, IsNotAskedOfAReceiverThatCannotMakeIt) {
 
 TEST_P(Messages, ReachTheirOwnSender) {
   Cluster cluster(1, settings());
-  for (const std::size_t size : {std::size_t{0}, eager_size, offered_size}) {
+  for (const std::size_t size : {std::size_t{0}, eager_size, rendezvous_size}) {
     cluster.expect_delivery(0, 0, size);
   }
   EXPECT_EQ(cluster[0].statistics().self.messages, 3U);
@@ -117,7 +117,7 @@ TEST_P(Messages, ReachTheirOwnSender) {
 
 TEST_P(Messages, AreGatheredAndScattered) {
   Cluster cluster(2, settings());
-  for (const std::size_t size : {std::size_t{100}, eager_size, offered_size}) {
+  for (const std::size_t size : {std::size_t{100}, eager_size, rendezvous_size}) {
     Bytes sent = pattern(size, 1);
     Bytes received(size);
     const std::array<iovec, 3> from = {{{&sent[0], 7}, {nullptr, 0}, {&sent[7], size - 7}}};
@@ -132,7 +132,7 @@ TEST_P(Messages, AreGatheredAndScattered) {
 
 TEST_P(Messages, TooLongForTheirReceiveAreTruncated) {
   Cluster cluster(2, settings());
-  for (const std::size_t size : {std::size_t{100}, eager_size, offered_size}) {
+  for (const std::size_t size : {std::size_t{100}, eager_size, rendezvous_size}) {
     for (const std::size_t room : {std::size_t{0}, size / 2}) {
       const Bytes sent = pattern(size, 2);
       Bytes received(room);
@@ -160,7 +160,7 @@ Completion peek_until_found(Cluster& cluster, Bytes& context, std::uint64_t tag,
 
 TEST_P(Messages, CanBePeekedAtClaimedAndDiscarded) {
   Cluster cluster(2, settings());
-  for (const std::size_t size : {std::size_t{10}, offered_size}) {
+  for (const std::size_t size : {std::size_t{10}, rendezvous_size}) {
     const std::array<Bytes, 3> sent = {pattern(size, 1), pattern(size, 2), pattern(size, 3)};
     for (const Bytes& message : sent) cluster.send(0, 1, message, 9);
     Bytes claimed(size);
@@ -191,8 +191,8 @@ TEST_P(Messages, PassACancelledReceiveBy) {
 
 TEST_P(Messages, ShareAMultiReceiveBufferWhichTheLastToFinishReleases) {
   Cluster cluster(2, settings());
-  const std::array<Bytes, 3> sent = {pattern(offered_size, 1), pattern(10, 2), pattern(20, 3)};
-  Bytes buffer(offered_size + 30 + 15);
+  const std::array<Bytes, 3> sent = {pattern(rendezvous_size, 1), pattern(10, 2), pattern(20, 3)};
+  Bytes buffer(rendezvous_size + 30 + 15);
   cluster[1].set_multi_receive_minimum(16);
   cluster.receive(1, any_peer, buffer, 0, 0, Flags::multi_receive);
   for (const Bytes& message : sent) cluster.send(0, 1, message, 0);
@@ -244,7 +244,7 @@ TEST_P(Messages, InjectedJustBeforeClosingAreDelivered) {
 
 TEST_P(Messages, WakeAReceiverThatSleepsWhileTheSenderMakesNoCall) {
   Cluster cluster(2, settings());
-  for (const std::size_t size : {std::size_t{8}, offered_size, std::size_t{8}}) {
+  for (const std::size_t size : {std::size_t{8}, rendezvous_size, std::size_t{8}}) {
     const Bytes sent = pattern(size, 5);
     Bytes received(size);
     cluster.receive(1, 0, received, 1);
@@ -267,7 +267,7 @@ TEST_P(Messages, AreFetchedByAReceiverThatLeftAfterPollingForLong) {
   const auto until = std::chrono::steady_clock::now() + std::chrono::milliseconds(60);
   cluster.run_until([&] { return std::chrono::steady_clock::now() >= until; });
 
-  const Bytes sent = pattern(offered_size, 6);
+  const Bytes sent = pattern(rendezvous_size, 6);
   Bytes received(sent.size());
   cluster.receive(1, 0, received, 1);
   ASSERT_TRUE(cluster[0].prepare_wait());

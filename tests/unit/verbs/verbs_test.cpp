@@ -106,10 +106,10 @@ TEST_F(Verbs, AnOpenedXrcTargetOutlivesItsCreatorsHandle) {
 TEST_F(Verbs, TheJobsXrcDomainIsSharedAndOutlivesItsFirstUser) {
   std::optional first = value_of(XrcDomain::open_for_job(device));
   const auto second = value_of(XrcDomain::open_for_job(device));
-  EXPECT_EQ(first->id(), second.id());
-  EXPECT_NE(value_of(XrcDomain::create_private(device)).id(), second.id());
+  EXPECT_EQ(first->job_id(), second.job_id());
+  EXPECT_NE(value_of(XrcDomain::create_private(device)).job_id(), second.job_id());
   first.reset();
-  EXPECT_EQ(value_of(XrcDomain::open_for_job(device)).id(), second.id());
+  EXPECT_EQ(value_of(XrcDomain::open_for_job(device)).job_id(), second.job_id());
 }
 
 std::string path_of(const JobAnchor& anchor) {

@@ -12,6 +12,9 @@
 namespace weft::tool {
 namespace {
 
+/// In seconds. A later one would overflow the clock.
+constexpr std::uint64_t last_time = 9'000'000'000;
+
 std::uint64_t endpoint_id(const nlohmann::json& text) {
   return std::strtoull(text.get<std::string>().c_str(), nullptr, 16);
 }
@@ -41,6 +44,16 @@ ProcessRecord to_record(const nlohmann::json& json) {
                             .sent = {peer.at("messages"), peer.at("bytes")},
                             .retransmits = peer.at("retransmits"),
                             .failed = peer.at("failed")});
+  }
+  for (const auto& rail : json.value("rails", none)) {
+    record.rails.push_back(
+        {rail.at("port"), rail.at("role"), rail.at("bytes"), rail.at("read_bytes")});
+  }
+  for (const auto& move : json.value("moves", none)) {
+    const auto time =
+        std::chrono::seconds(std::min(move.at("time").get<std::uint64_t>(), last_time));
+    record.moves.push_back({std::chrono::system_clock::time_point(time), move.at("from"),
+                            move.at("to"), move.at("cause")});
   }
   const nlohmann::json counts = json.value("fallbacks", none);
   for (const auto& item : counts.items()) {
@@ -137,6 +150,9 @@ std::string summary_line(const Job& job) {
   std::set<std::string> fall_backs;
   for (const ProcessRecord& process : job.processes) {
     if (!process.port.empty()) ports.insert(process.port);
+    for (const RailRecord& rail : process.rails) {
+      if (rail.bytes + rail.read_bytes != 0) ports.insert(rail.port);
+    }
     if (!process.route.empty()) routes.insert(process.route);
     for (const auto& entry : process.fall_backs) fall_backs.insert(entry.first);
   }

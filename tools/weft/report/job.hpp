@@ -8,10 +8,18 @@
 #include <vector>
 
 #include "weft/error.hpp"
+#include "weft/rails.hpp"
 #include "weft/statistics.hpp"
 
 // A job as its statistics files describe it.
 namespace weft::tool {
+
+struct RailRecord {
+  std::string port;
+  std::string role;
+  std::uint64_t bytes = 0;
+  std::uint64_t read_bytes = 0;
+};
 
 struct ProcessRecord {
   std::string job;
@@ -21,6 +29,8 @@ struct ProcessRecord {
   std::string route;  ///< Empty unless an MPI library or libfabric opened the endpoint.
   std::vector<std::uint64_t> endpoints;
   std::vector<PeerStatistics> peers;
+  std::vector<RailRecord> rails;
+  std::vector<RailMove> moves;
   /// Every whole number in the file, by its dotted key, such as "lanes.rc.bytes".
   std::map<std::string, std::uint64_t> figures;
   std::map<std::string, std::string> fall_backs;  ///< The message for each key.

@@ -1,5 +1,6 @@
 #include "tools/weft/report/tables.hpp"
 
+#include <fmt/chrono.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -50,6 +51,43 @@ Table port_table(const Job& job) {
   return table;
 }
 
+/// Empty unless some process had more than one.
+Table rail_table(const Job& job) {
+  Table table{"Rails", {"Node", "Port", "Role at the end", "Ranks", "Sent in packets", "Read"}};
+  std::map<std::array<std::string, 3>, std::array<std::uint64_t, 3>> sums;
+  for (const ProcessRecord& process : job.processes) {
+    if (process.rails.size() < 2) continue;
+    for (const RailRecord& rail : process.rails) {
+      auto& [ranks, sent, read] = sums[{process.node, rail.port, rail.role}];
+      ++ranks;
+      sent += rail.bytes;
+      read += rail.read_bytes;
+    }
+  }
+  for (const auto& [rail, sum] : sums) {
+    table.rows.push_back(
+        {rail[0], rail[1], rail[2], std::to_string(sum[0]), size_text(sum[1]), size_text(sum[2])});
+  }
+  return table;
+}
+
+/// The ranks of a node that made the same move in the same second share a row.
+Table move_table(const Job& job) {
+  Table table{"Moves between rails", {"Time (UTC)", "Node", "From", "To", "Ranks", "Cause"}};
+  std::map<std::array<std::string, 5>, std::size_t> ranks;
+  for (const ProcessRecord& process : job.processes) {
+    for (const RailMove& move : process.moves) {
+      const std::string time =
+          fmt::format("{:%F %T}", fmt::gmtime(std::chrono::system_clock::to_time_t(move.time)));
+      ++ranks[{time, process.node, move.from, move.to, move.cause}];
+    }
+  }
+  for (const auto& [move, count] : ranks) {
+    table.rows.push_back({move[0], move[1], move[2], move[3], std::to_string(count), move[4]});
+  }
+  return table;
+}
+
 Table event_table(const Job& job) {
   constexpr std::pair<const char*, const char*> events[] = {
       {"retransmits", "Packets sent again"},
@@ -59,6 +97,8 @@ Table event_table(const Job& job) {
       {"dropped.version", "Packets dropped as of another version"},
       {"connections.opened", "Connections opened"},
       {"connections.closed", "Idle connections closed"},
+      {"connections.broken", "Connections that broke"},
+      {"replayed_frames", "Frames replayed"},
       {"srq_growths", "Shared receive queue growths"},
       {"bcast.multicast", "Broadcast calls by multicast"},
       {"bcast.fallback", "Broadcast calls left to the MPI"},
@@ -143,13 +183,15 @@ std::vector<Table> report_tables(const Job& job) {
   std::vector<Table> tables = {
       lane_table(job),
       fall_back_table(job),
+      move_table(job),
       event_table(job),
       flow_table(
           job, flows, "Worst peers",
           [](const PeerStatistics& peer) { return std::tuple(peer.failed, peer.retransmits); }),
       flow_table(job, flows, "Busiest peers",
                  [](const PeerStatistics& peer) { return peer.sent.bytes; }),
-      port_table(job)};
+      port_table(job),
+      rail_table(job)};
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
   return tables;
 }

@@ -1,0 +1,11 @@
+weft_core_layer(protocol
+  atomic.cpp
+  eager.cpp
+  initiator.cpp
+  outbox.cpp
+  packet.cpp
+  rendezvous_receiver.cpp
+  rendezvous_sender.cpp
+  responder.cpp
+  transfer_receiver.cpp
+)
