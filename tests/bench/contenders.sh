@@ -18,6 +18,8 @@ select_contender() {
     */weft) command=("${weft[@]}" "$launcher") ;;
     */weft-[bm]tl) command=("${weft[@]}" --route "${1#weft-}" "$launcher") ;;
     */weft-ud) command=("${weft[@]}" "$launcher" -x FI_WEFT_LANES=ud) ;;
+    */weft-1) command=("${weft[@]}" "$launcher" -x FI_WEFT_MAX_RAILS=1) ;;
+    */ucx-1) command=("${ucx[@]}" -x 'UCX_TLS=rc_verbs,ud_verbs,self' -x UCX_MAX_RNDV_RAILS=1) ;;
     */weft-hca) command=("${weft[@]}" "$launcher" -x 'FI_WEFT_LANES=ud,rc') ;;
     */vader | */sm) command=("$launcher" --mca pml ob1 --mca btl "self,$1") ;;
     */openib) command=("$launcher" --mca pml ob1 --mca btl 'self,openib' --mca btl_openib_allow_ib 1) ;;
@@ -39,7 +41,7 @@ place_ranks() {
     command+=(--host "$hosts" --map-by node)
   elif [[ $place == hca || $place == soft ]]; then
     command=("$build/bin/weft" soft --nodes "$ranks" --counters "$output/counters.json"
-      "${command[@]}")
+      "${fabric_options[@]}" "${command[@]}")
   fi
   if [[ $place == core ]]; then
     command=(taskset --cpu-list 0 "${command[@]}")

@@ -9,11 +9,14 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <ctime>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "tests/bench/measure.hpp"
 #include "tests/bench/placement.hpp"
@@ -59,6 +62,25 @@ double exchange_rate(double seconds) {
     MPI_Allreduce(MPI_IN_PLACE, &elapsed, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   }
   return exchanges / elapsed;
+}
+
+// Milliseconds of the longest checked exchange in the three seconds after rank 0 has started
+// `command`, which breaks something.
+double longest_pause(std::size_t size, const char* command) {
+  mpi_test::expect(command != nullptr, "WEFT_BENCH_FAULT holds a command");
+  exchange_with_all(100, size);
+  std::FILE* const fault = world_rank() == 0 ? ::popen(command, "w") : nullptr;
+  double longest = 0;
+  for (double start = MPI_Wtime(), last = start, elapsed = 0; elapsed < 3;) {
+    exchange_with_all(2, size);
+    elapsed = MPI_Wtime() - start;
+    MPI_Allreduce(MPI_IN_PLACE, &elapsed, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    const double now = MPI_Wtime();
+    longest = std::max(longest, now - std::exchange(last, now));
+  }
+  mpi_test::expect(world_rank() != 0 || (fault != nullptr && ::pclose(fault) == 0),
+                   "the command succeeds");
+  return longest * 1e3;
 }
 
 // The ranks' mean proportional set size in MiB, which counts shared pages once in all.
@@ -111,6 +133,7 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
   if (figure == "asleep") return processor_time_asleep(number);
   if (figure == "awake") return wake_ups_while_busy(number);
   if (figure == "exchanges") return exchange_rate(seconds);
+  if (figure == "pause") return longest_pause(number, std::getenv("WEFT_BENCH_FAULT"));
   mpi_test::expect(figure == "resident", "every argument names a figure");
   return resident_mebibytes();
 }

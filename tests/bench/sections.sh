@@ -5,7 +5,7 @@
 # to take the least of the runs instead of their median.
 # shellcheck shell=bash disable=SC2034,SC2129,SC2154
 
-mpi=openmpi4 place=node ranks=2 patience=120
+mpi=openmpi4 place=node ranks=2 patience=120 fabric_options=()
 headline=(latency:8 rate:8 bandwidth:65536 bandwidth:1048576 vector:262144)
 
 fabric_name() {
@@ -99,6 +99,24 @@ section_calls() {
   printf 'target MPI_%s 8 1.0\n' Send Recv Isend Irecv
   count_calls weft
   count_calls ucx
+} >>"$figures"
+
+section_rails() {
+  local fabric_options=(--timed --hca a:rate=10 --hca b:rate=10)
+  echo "title Timed software HCA, two ports of 10 Gb/s, Open MPI 4"
+  echo "note weft-1 and ucx-1 use one port."
+  place=soft compare 'weft weft-1 ucx-rc ucx-1' latency:4194304 bandwidth:4194304
+} >>"$figures"
+
+section_failover() {
+  local fabric_options=(--hca a --hca b) place=soft fault repeat
+  echo "title The longest pause in exchanges of 8 B and 1 MiB on two ports, Open MPI 4"
+  for ((repeat = 0; repeat < $(fewer_repeats 5); repeat++)); do
+    for fault in qp-error port-down remove-device; do
+      WEFT_BENCH_FAULT="'$build/bin/weft' soft-control $fault --node 1 --device a" \
+        run_job weft pause:1048576 | sed "s/ pause / pause-$fault /"
+    done
+  done
 } >>"$figures"
 
 section_btl() {

@@ -15,6 +15,7 @@ function label(name, n,    part) {
   if (name == "outage") return "exchanges a second, 12 s with a " n " s outage"
   if (name == "asleep") return "processor time while asleep (us/s)"
   if (name == "awake") return "wake-ups of other threads while polling (1/s)"
+  if (name ~ /^pause-/) return "after " substr(name, 7) " (ms)"
   if (name ~ /^MPI_/) return name " of " bytes(n)
   if (name == "start-up") return n " ranks: start-up (s)"
   if (split(name, part, "-") == 1) return "latency with " n " " name " (us)"
@@ -60,7 +61,7 @@ function print_row(row,    part, more, i, value, ours, best, line, plain, lackin
     value = median(samples[row, columns[i]])
     line = line sprintf(value >= 100 ? " %.0f |" : " %.3g |", value)
     plain = plain " " value
-    if (columns[i] ~ /^weft/) ours = value
+    if (columns[i] ~ /^weft/) ours = ours == "" ? value : ours
     else if (best == "" || (more ? value > best : value < best)) best = value
   }
   if (ours == "" || best + 0 == 0 || lacking) print line " | |"
