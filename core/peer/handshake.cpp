@@ -66,7 +66,7 @@ Result<> Handshake::activate(verbs::QueuePair& queue_pair, const Connection& con
     if (auto moved = queue_pair.apply(*transition); !moved) {
       connection.rail.examine();
       // On RoCE the kernel looks for the neighbour here, and an outage may hide it.
-      if (connection.rail.health() != lane::Rail::Health::up ||
+      if (connection.rail.health() != lane::Rail::Health::up || queue_pair.state() == IBV_QPS_ERR ||
           moved.error().status == Status::timed_out ||
           moved.error().status == Status::unreachable) {
         moved.error().status = Status::again;

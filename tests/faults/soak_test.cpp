@@ -52,6 +52,7 @@ void live(Process& me, std::uint64_t seed, std::uint64_t rounds, bool kills) {
     player.play(plan_round(seed << 20 | round, me.size, kills && round == rounds / 3,
                            kills && round == rounds - 1));
   }
+  me.all_see("port-up");  // A port that is down at the next start would be no rail.
   me.close();
 }
 
