@@ -117,7 +117,6 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uin
     return refuse(EINVAL, "ibv_reg_mr: a length of %zu is not valid", length);
   }
   const std::uint64_t bytes = (start % page + length + page - 1) / page * page;
-  if (fabric().configuration.timed) spend(registration_time(bytes), call);
   if (const int error = check_memlock(call.driver, bytes)) return Failure{error};
   call.lock.unlock();
   const bool mapped =
