@@ -26,14 +26,12 @@ void Connector::want_stripes(Peer& peer) {
   const std::vector<Path> plan =
       parts_.paths.stripes_for(peer, main->path, parts_.self.endpoint < peer.address.endpoint, now);
   for (Connection* stripe : peer.connections.stripes) {
-    if (stripe->path.local == main->path.local || stripe->path.remote == main->path.remote) {
-      table_.close(*stripe);
-    }
+    if (stripe->path.shares_a_port_with(main->path)) table_.close(*stripe);
   }
   for (std::size_t place = peer.connections.stripes.size(); place < plan.size(); ++place) {
     const auto is_new = [&](Path path) {
       return std::ranges::none_of(peer.connections.stripes, [&](const Connection* stripe) {
-        return stripe->path.local == path.local || stripe->path.remote == path.remote;
+        return stripe->path.shares_a_port_with(path);
       });
     };
     const auto next = std::ranges::find_if(plan, is_new);

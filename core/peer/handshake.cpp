@@ -10,6 +10,11 @@ namespace {
 using Directions = LaneSwitch::Directions;
 using Kind = lane::ConnectionKind;
 
+void report_lost_stripe(const Error& why) {
+  if (why.status == Status::again) return;
+  fall_back("stripe", "some large transfers use fewer rails: " + why.message);
+}
+
 }  // namespace
 
 Handshake::Handshake(LaneChannel& cm, lane::RailSet& rails, ConnectionTable& connections,
@@ -108,8 +113,7 @@ void Handshake::connect_stripe(Peer& peer, Path path, std::size_t place, Time no
     return request(connections_.create(peer, {Kind::stripe, Directions::both, path}, now), **trunk,
                    stripe_service(place), now);
   }
-  if (trunk.error().status == Status::again) return;
-  fall_back("stripe", "some large transfers use fewer rails: " + trunk.error().message);
+  report_lost_stripe(trunk.error());
 }
 
 void Handshake::request(Connection& connection, Trunk& trunk, Service service, Time now) {
@@ -125,11 +129,7 @@ void Handshake::give_up(Connection& connection, const Error& why, Time now) {
   Peer& peer = connection.peer;
   const bool was_stripe = connection.is_stripe();
   connections_.drop(connection);
-  if (!was_stripe) {
-    connections_.postpone(peer, why, now);
-  } else if (why.status != Status::again) {
-    fall_back("stripe", "some large transfers use fewer rails: " + why.message);
-  }
+  was_stripe ? report_lost_stripe(why) : connections_.postpone(peer, why, now);
 }
 
 void Handshake::on_resolved(Connection& connection, Time now) {

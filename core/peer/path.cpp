@@ -56,9 +56,7 @@ std::vector<Path> plan_stripes(Path main, PathSet working, Ports own, Ports thei
   });
   std::vector<Path> used = {main};
   for (const Path path : paths) {
-    const auto shares_a_port = [&](Path other) {
-      return other.local == path.local || other.remote == path.remote;
-    };
+    const auto shares_a_port = [&](Path other) { return other.shares_a_port_with(path); };
     if (used.size() < memory::max_stripes && std::ranges::none_of(used, shares_a_port) &&
         own[path.local].role == RailRole::active && theirs[path.remote].role == RailRole::active) {
       used.push_back(path);

@@ -17,6 +17,9 @@ struct Path {
   std::uint8_t local = 0;
   std::uint8_t remote = 0;
 
+  bool shares_a_port_with(Path other) const {
+    return local == other.local || remote == other.remote;
+  }
   bool operator==(const Path&) const = default;
 };
 

@@ -26,7 +26,6 @@ class PathSearch {
   /// As of the last search that ended.
   PathSet working() const { return working_; }
   bool is_searching() const { return started_ != never; }
-  bool has_searched() const { return round_ != 0; }
   std::uint32_t round() const { return round_; }
   /// How long the search has had no answer.
   Duration unanswered_for(Time now) const {
