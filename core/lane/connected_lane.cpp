@@ -5,8 +5,9 @@
 namespace weft::lane {
 namespace {
 
-/// How long a queue pair may take to flush its reads once it is in the error state.
+/// How long a queue pair may take to flush its RDMA once it is in the error state.
 constexpr Duration flush_patience = std::chrono::milliseconds(10);
+constexpr std::uint32_t bounce_size = 4096;
 
 std::string describe_send_error(ibv_wc_status status, const verbs::Port& port) {
   if (status == IBV_WC_RETRY_EXC_ERR) return "the other side stopped acknowledging packets";
@@ -20,6 +21,7 @@ std::string describe_send_error(ibv_wc_status status, const verbs::Port& port) {
 
 ConnectedLane::~ConnectedLane() {
   if (staged_ != nullptr) staged_->release();
+  if (flush_sink_ != nullptr) flush_sink_->release();
 }
 
 // A broken queue pair completes every request, signalled or not, so each queue counts with the
@@ -70,8 +72,8 @@ bool ConnectedLane::stop(SendQueue& queue) {
   if (queue.flushed) return true;
   if (!queue.queue_pair.move_to(IBV_QPS_ERR)) return false;
   const Time deadline = Clock::now() + flush_patience;
-  while (!queue.reads.empty() && !queue.flushed && Clock::now() < deadline) poll_sends();
-  return queue.reads.empty() || queue.flushed;
+  while (!queue.rdma.empty() && !queue.flushed && Clock::now() < deadline) poll_sends();
+  return queue.rdma.empty() || queue.flushed;
 }
 
 void ConnectedLane::destroy(SendQueue& queue) {
@@ -82,7 +84,8 @@ void ConnectedLane::destroy(SendQueue& queue) {
     }
   }
   queue.queue_pair = {};
-  while (!queue.reads.empty()) finish_read(queue, false);
+  while (!queue.rdma.empty()) finish_rdma(queue, false);
+  std::erase(unflushed_, &queue);
   rationed_ -= queue.signalled - queue.completed;
   queue_labels_.remove(queue.label());
   std::erase_if(resources_.events.breakages,
@@ -119,11 +122,12 @@ void ConnectedLane::plan_run(SendQueue& queue) const {
 }
 
 void ConnectedLane::end_run(ConnectedLink& link) {
-  post_any(link, link.request, true);
+  ibv_send_wr request = link.request;
+  post_any(link, request, true);
   make_room(*link.queue);
 }
 
-void ConnectedLane::post_any(ConnectedLink& link, ibv_send_wr request, bool wants_completion) {
+void ConnectedLane::post_any(ConnectedLink& link, ibv_send_wr& request, bool wants_completion) {
   SendQueue& queue = *link.queue;
   link.request.wr_id = request.wr_id = queue.next_request();
   if (wants_completion || queue.run_left <= 1) {
@@ -186,20 +190,69 @@ bool ConnectedLane::post_empty(ConnectedLink& link, std::uint32_t marks, bool wa
   return true;
 }
 
-std::size_t ConnectedLane::read(ConnectedLink& link, const Read& read) {
+bool ConnectedLane::plan_flush(ConnectedLink& link, const RdmaRequest& write) {
+  if (flush_sink_ == nullptr) flush_sink_ = resources_.pool.take();
+  if (flush_sink_ == nullptr) return false;
+  SendQueue& queue = *link.queue;
+  if (std::exchange(queue.flush_link, &link) == nullptr) unflushed_.push_back(&queue);
+  queue.flush = {RdmaKind::flush,
+                 {flush_sink_->data, 1},
+                 flush_sink_->local_key,
+                 write.remote,
+                 write.remote_key};
+  return true;
+}
+
+void ConnectedLane::flush_writes() {
+  std::erase_if(unflushed_, [&](SendQueue* queue) {
+    if (queue->rdma.awaits_flush() && start_rdma(*queue->flush_link, queue->flush) == 0)
+      return false;
+    queue->flush_link = nullptr;
+    return true;
+  });
+}
+
+std::size_t ConnectedLane::start_rdma(ConnectedLink& link, const RdmaRequest& rdma) {
   SendQueue& queue = *link.queue;
   if (!make_room(queue)) return 0;
-  const std::uint64_t most = std::min(resources_.port.max_message_size, 1U << 30);
-  ibv_sge segment{reinterpret_cast<std::uintptr_t>(read.into),
-                  static_cast<std::uint32_t>(std::min(read.size, most)), read.local_key};
-  ibv_send_wr request{.sg_list = &segment, .num_sge = 1, .opcode = IBV_WR_RDMA_READ};
-  request.wr.rdma = {read.from, read.remote_key};
+  const bool is_write = writes(rdma.kind);
+  const bool is_inline = is_write && !rdma.local_key && rdma.local.size() <= queue.inline_limit;
+  RdmaQueue::Entry entry{.kind = rdma.kind, .token = rdma.token, .link = &link};
+  entry.size = std::min<std::size_t>(
+      rdma.local.size(),
+      rdma.local_key ? std::min(resources_.port.max_message_size, 1U << 30) : bounce_size);
+  ibv_sge segment{reinterpret_cast<std::uintptr_t>(rdma.local.data()), entry.size,
+                  rdma.local_key.value_or(0)};
+  if (!rdma.local_key && !is_inline) {
+    entry.bounce = resources_.pool.take();
+    if (entry.bounce == nullptr) return 0;
+    segment.addr = reinterpret_cast<std::uintptr_t>(entry.bounce->data);
+    segment.lkey = entry.bounce->local_key;
+    if (is_write) {
+      std::memcpy(entry.bounce->data, rdma.local.data(), entry.size);
+    } else {
+      entry.sink = rdma.local.data();
+    }
+  }
+  if (rdma.kind == RdmaKind::flushed_write && !plan_flush(link, rdma)) {
+    if (entry.bounce != nullptr) entry.bounce->release();
+    return 0;
+  }
+
+  ibv_send_wr request;  // Not zeroed: the rest is unused, and it is two cache lines.
+  request.next = nullptr;
+  request.sg_list = &segment;
+  request.num_sge = 1;
+  request.opcode = is_write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+  request.send_flags = is_inline ? IBV_SEND_INLINE : 0;
+  request.wr.rdma = {rdma.remote, rdma.remote_key};
   request.qp_type = link.request.qp_type;
-  bytes_being_read_ += segment.length;
-  queue.reads.push({queue.posted() + 1, read.token, &link, segment.length});
-  ++link.reads;
-  post_any(link, request, true);
-  return segment.length;
+  rdma_bytes_ += entry.size;
+  queue.rdma.push(entry, queue.posted() + 1);
+  ++link.rdma_requests;
+  link.rdma_writes += is_write ? 1 : 0;
+  post_any(link, request, rdma.kind != RdmaKind::flushed_write);
+  return entry.size;
 }
 
 bool ConnectedLane::poll_sends() {
@@ -222,20 +275,25 @@ void ConnectedLane::on_send_completion(const ibv_wc& completion) {
 }
 
 void ConnectedLane::complete(SendQueue& queue, std::uint32_t position) {
-  const std::uint32_t count = position - queue.completed;
-  rationed_ -= count;
-  while (!queue.reads.empty() && queue.reads.front().position - queue.completed <= count) {
-    finish_read(queue, true);
-  }
+  rationed_ -= position - queue.completed;
+  while (queue.rdma.front_has_ended(position)) finish_rdma(queue, true);
   queue.completed = position;
   plan_run(queue);
 }
 
-void ConnectedLane::finish_read(SendQueue& queue, bool succeeded) {
-  const SendQueue::PendingRead read = queue.reads.pop();
-  --read.reader->reads;
-  bytes_being_read_ -= read.size;
-  resources_.events.reads.push_back({read.token, succeeded});
+void ConnectedLane::finish_rdma(SendQueue& queue, bool succeeded) {
+  const RdmaQueue::Entry entry = queue.rdma.pop();
+  --entry.link->rdma_requests;
+  entry.link->rdma_writes -= writes(entry.kind) ? 1 : 0;
+  rdma_bytes_ -= entry.size;
+  if (entry.bounce != nullptr) {
+    if (entry.sink != nullptr && succeeded) copy_bytes(entry.sink, entry.bounce->data, entry.size);
+    entry.bounce->release();
+  }
+  if (entry.kind == RdmaKind::flush) return;
+  Events& events = resources_.events;
+  (entry.kind == RdmaKind::fetch ? events.fetches : events.accesses)
+      .push_back({entry.token, succeeded});
 }
 
 void ConnectedLane::on_refusal(SendQueue& queue, int error) {

@@ -8,10 +8,10 @@
 namespace weft::lane {
 
 /// The rc and xrc lanes of one rail, which differ only in how their queue pairs are made and
-/// shared. This class sends and reads; ConnectedReceiver has the other direction.
+/// shared. This class sends and starts RDMA; ConnectedReceiver has the other direction.
 ///
 /// Sends complete on a queue of their own, which cannot overrun because signalled requests are
-/// rationed. It is polled when a send queue needs room, while reads are under way, and at ticks.
+/// rationed. It is polled when a send queue needs room, while RDMA is under way, and at ticks.
 /// Buffers do not wait for it: they come back when the peer has counted their frames.
 class ConnectedLane {
  public:
@@ -23,7 +23,7 @@ class ConnectedLane {
 
   /// In the RESET state.
   Result<SendQueue*> create_queue(ConnectionKind kind);
-  /// Once this returns, the HCA touches no memory for the queue. Its reads are reported as failed.
+  /// Once this returns, the HCA touches no memory for the queue. Its RDMA is reported as failed.
   void destroy(SendQueue& queue);
   /// Call when no receive completion is waiting.
   void destroy_drained(Time now) { draining_.destroy_due(now); }
@@ -56,9 +56,11 @@ class ConnectedLane {
   /// Sends something that asks nothing of the peer, and has the HCA report when it has arrived.
   void probe(ConnectedLink& link) { post_empty(link, empty_mark, true); }
   /// Returns how many bytes it started on; 0 if there is no room just now.
-  std::size_t read(ConnectedLink& link, const Read& read);
+  std::size_t start_rdma(ConnectedLink& link, const RdmaRequest& rdma);
+  /// Posts one read after each queue's flushed writes. Call it in every round while there is RDMA.
+  void flush_writes();
 
-  std::uint64_t bytes_being_read() const { return bytes_being_read_; }
+  std::uint64_t rdma_bytes_in_flight() const { return rdma_bytes_; }
   /// True if any had completed.
   bool poll_sends();
   bool arm() { return send_completions_.get() == nullptr || send_completions_.arm(); }
@@ -79,12 +81,13 @@ class ConnectedLane {
   }
   bool make_room(const SendQueue& queue);
   bool should_ask_for_count(const ConnectedLink& link) const;
-  void post_any(ConnectedLink& link, ibv_send_wr request, bool wants_completion);
+  void post_any(ConnectedLink& link, ibv_send_wr& request, bool wants_completion);
   bool post_empty(ConnectedLink& link, std::uint32_t marks, bool wants_completion);
   void end_run(ConnectedLink& link);
   void plan_run(SendQueue& queue) const;
   void complete(SendQueue& queue, std::uint32_t position);
-  void finish_read(SendQueue& queue, bool succeeded);
+  void finish_rdma(SendQueue& queue, bool succeeded);
+  bool plan_flush(ConnectedLink& link, const RdmaRequest& write);
   void on_send_completion(const ibv_wc& completion);
   void on_refusal(SendQueue& queue, int error);
   Result<> prepare_to_send();
@@ -95,7 +98,9 @@ class ConnectedLane {
   bool reserved_inline_ = false;
   bool poll_failed_ = false;
   std::uint32_t rationed_ = 0;  // Work requests that outstanding signalled ones will complete.
-  std::uint64_t bytes_being_read_ = 0;
+  std::uint64_t rdma_bytes_ = 0;
+  Buffer* flush_sink_ = nullptr;  // Kept apart, since the writes may hold all other buffers.
+  std::vector<SendQueue*> unflushed_;
   Labels<SendQueue> queue_labels_;
   RailResources resources_;
   verbs::CompletionQueue send_completions_;

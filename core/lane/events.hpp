@@ -34,7 +34,7 @@ struct Events {
     std::string reason;
     bool timed_out = false;  ///< The fault may lie on the way, and so may last.
   };
-  struct FinishedRead {
+  struct FinishedRdma {
     std::uint32_t token;
     bool succeeded;
   };
@@ -45,7 +45,9 @@ struct Events {
   std::vector<Concerning> resets;    ///< The peer has closed, or given up on this endpoint.
   std::vector<Concerning> silences;  ///< Its datagrams have gone unanswered for a while.
   std::vector<Breakage> breakages;
-  std::vector<FinishedRead> reads;  ///< For whoever started them; not counted in `any`.
+  // These are for whoever started them, and not counted in `any`.
+  std::vector<FinishedRdma> fetches;   ///< Of the rendezvous protocol.
+  std::vector<FinishedRdma> accesses;  ///< To pinned regions.
 
   bool any() const {
     return !signals.empty() || !management.empty() || !probes.empty() || !resets.empty() ||

@@ -71,6 +71,7 @@ Result<> Rail::listen() {
   if (!pool_) made = verbs::move_into(pool_, BufferPool::create(*port_.device, *cache_));
   if (made) made = reserve_number();
   if (!made) return made;
+  completions_.arm_for_solicited();
   datagrams_.start(*pool_);
   connected_ = std::make_unique<ConnectedLane>(
       RailResources{port_, context_.settings, completions_.get(), channel_, xrc_domain_, *pool_,

@@ -74,9 +74,12 @@ class Rail {
   }
   void tick(Time now);
 
-  /// Readable after prepare_sleep once there is a completion; then call drain_descriptor.
+  /// Readable once there is a solicited completion, and after prepare_sleep once there is any. Then
+  /// call drain_descriptor.
   int descriptor() const { return channel_.descriptor(); }
-  void drain_descriptor() { channel_.drain(); }
+  void drain_descriptor() {
+    if (channel_.drain() != 0) completions_.arm_for_solicited();
+  }
   /// Poll once more after this. Gives the time by which to tick again.
   Time prepare_sleep(Time now);
 

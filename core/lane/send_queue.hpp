@@ -2,20 +2,19 @@
 
 #include <string>
 
-#include "core/base/ring.hpp"
 #include "core/lane/lane.hpp"
+#include "core/lane/rdma_queue.hpp"
 #include "core/lane/replay_log.hpp"
 #include "core/verbs/queue_pair.hpp"
 
 namespace weft::lane {
 
 class ConnectedLane;
-struct ConnectedLink;
 
 enum class ConnectionKind : std::uint8_t {
   rc,
   xrc,
-  stripe,  ///< An RC connection on a further rail, which only reads.
+  stripe,  ///< An RC connection on a further rail, which carries only RDMA.
 };
 
 /// The sending half of an RC queue pair, or an XRC sending queue pair, which the links to all of
@@ -27,14 +26,6 @@ enum class ConnectionKind : std::uint8_t {
 struct SendQueue {
   static constexpr std::uint32_t depth = 64;
   static constexpr std::uint32_t signal_interval = 32;
-  static constexpr std::uint32_t longest_short_read = 8 << 20;
-
-  struct PendingRead {
-    std::uint32_t position = 0;
-    std::uint32_t token = 0;
-    ConnectedLink* reader = nullptr;
-    std::uint32_t size = 0;
-  };
 
   std::uint64_t last_request = 0;  ///< The id of the last work request.
   /// How many more may be posted with no further check. The last of them is signalled.
@@ -43,7 +34,10 @@ struct SendQueue {
   verbs::QueuePair queue_pair;
   std::uint32_t signalled = 0;
   std::uint32_t completed = 0;
-  Ring<PendingRead> reads;
+  RdmaQueue rdma;
+  /// A byte that the last flushed write went to, and its link.
+  RdmaRequest flush;
+  ConnectedLink* flush_link = nullptr;
   ConnectionKind kind = ConnectionKind::rc;
   bool broken = false;
   bool flushed = false;  ///< The queue pair is known to be in the error state.
@@ -54,12 +48,6 @@ struct SendQueue {
   std::uint32_t posted() const { return last_request >> 32; }
   std::uint32_t label() const { return static_cast<std::uint32_t>(last_request); }
   std::uint64_t next_request() { return last_request += std::uint64_t{1} << 32; }
-  bool has_long_read() const {
-    for (std::uint32_t i = 0; i < reads.size(); ++i) {
-      if (reads[i].size > longest_short_read) return true;
-    }
-    return false;
-  }
 };
 
 /// One peer's share of a connection: its way into a send queue, and its name in arrivals.
@@ -72,18 +60,10 @@ struct ConnectedLink : Link {
   ibv_send_wr request{};  ///< Built once, for unsignalled inline sends.
   std::uint32_t label = 0;
   std::uint32_t serial = 0;             ///< What both sides call the connection in signals.
-  std::uint32_t reads = 0;              ///< In flight.
+  std::uint32_t rdma_requests = 0;      ///< In flight.
+  std::uint32_t rdma_writes = 0;        ///< Among those.
   std::uint32_t uncounted_buffers = 0;  ///< Sent since the peer was last asked for its count.
   bool wants_count = false;             ///< The next frame asks.
-};
-
-struct Read {
-  std::byte* into;
-  std::uint32_t local_key;
-  std::uint64_t from;
-  std::uint32_t remote_key;
-  std::uint64_t size;
-  std::uint32_t token;  ///< Comes back when the read has finished.
 };
 
 }  // namespace weft::lane

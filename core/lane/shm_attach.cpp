@@ -113,6 +113,7 @@ void ShmLane::release_ring(ShmLink& link) {
   segment_->controls[link.inbound_ring].watched.store(false);
   segment_->controls[link.inbound_ring].can_copy.store(false);
   segment_->controls[link.inbound_ring].abandoned.store(false);
+  segment_->controls[link.inbound_ring].writing_epoch.store(0);
   by_ring_[link.inbound_ring] = nullptr;
   link.segment = nullptr;
   link.mapping = {};

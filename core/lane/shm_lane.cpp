@@ -215,26 +215,32 @@ bool ShmLane::copy_from(ShmLink& link, void* local, std::uint64_t remote, std::s
   return !link.segment->closed.load() && !link.is_abandoned();
 }
 
-bool ShmLane::copy_to(ShmLink& link, const void* local, std::uint64_t remote, std::size_t size) {
+bool ShmLane::copy_to(ShmLink& link, const void* local, std::uint64_t remote, std::size_t size,
+                      std::optional<std::uint64_t> epoch) {
+  constexpr std::size_t longest_call = 16 << 20;  // The peer may have to wait for one.
   const auto write = [&](const iovec& from, std::uint64_t into) -> ssize_t {
     errno = 0;
-    const iovec* far = link.writer.aim_copy(into, from.iov_len);
-    return far == nullptr ? 0 : ::process_vm_writev(link.process, &from, 1, far, 1, 0);
+    const iovec* far = link.writer.aim_copy(into, std::min(from.iov_len, longest_call));
+    if (far == nullptr || (epoch && *epoch != link.writer.grant_epoch())) return 0;
+    return ::process_vm_writev(link.process, &from, 1, far, 1, 0);
   };
-  return copy_all({const_cast<void*>(local), size}, remote, write) || note_failed_copy(link);
+  if (epoch) link.writer.begin_write(*epoch);
+  const bool copied = copy_all({const_cast<void*>(local), size}, remote, write);
+  if (epoch) link.writer.end_write();
+  return copied || note_failed_copy(link);
 }
 
 std::uint32_t ShmLane::issue_ticket() {
   const std::uint32_t ticket = ++last_ticket_;
-  auto& slot = segment_->tickets[ticket % segment_->tickets.size()];
+  auto& slot = segment_->slot_of(ticket);
+  __builtin_prefetch(&segment_->slot_of(ticket + 1), 1);
   if (slot.load(std::memory_order_relaxed) != 0) return 0;
   slot.store(ticket, std::memory_order_release);
   return ticket;
 }
 
 bool ShmLane::claim_ticket(shm::Segment& issuer, std::uint32_t ticket) {
-  return ticket != 0 &&
-         issuer.tickets[ticket % issuer.tickets.size()].compare_exchange_strong(ticket, 0);
+  return ticket != 0 && issuer.slot_of(ticket).compare_exchange_strong(ticket, 0);
 }
 
 }  // namespace weft::lane

@@ -73,10 +73,14 @@ class ShmLane {
   /// Asks senders for the doorbell. Gives the time by which to poll again regardless.
   Time prepare_sleep(Time now);
   void wake();
+  /// Makes the peer's descriptor readable, whether or not it sleeps.
+  void ring_doorbell(const ShmLink& link) const { socket_.ring_doorbell(link.address.endpoint); }
 
   /// One copy between this process and the peer, which must have can_copy. False on failure.
   static bool copy_from(ShmLink& link, void* local, std::uint64_t remote, std::size_t size);
-  static bool copy_to(ShmLink& link, const void* local, std::uint64_t remote, std::size_t size);
+  /// With an `epoch`, the copy stops when the peer ends that epoch's grants.
+  static bool copy_to(ShmLink& link, const void* local, std::uint64_t remote, std::size_t size,
+                      std::optional<std::uint64_t> epoch = {});
   /// A ticket that this endpoint and a peer may race for; 0 if none is free.
   std::uint32_t issue_ticket();
   bool claim_own_ticket(std::uint32_t ticket) { return claim_ticket(*segment_, ticket); }

@@ -62,6 +62,9 @@ struct RingControl {
   /// call off a copy whose sender was stopped on its way into the call.
   std::atomic<std::uintptr_t> copy_address;
   std::atomic<std::size_t> copy_size;
+  /// The sender may copy to and from the regions that were granted to it in this epoch.
+  std::atomic<std::uint64_t> grant_epoch;
+  std::atomic<std::uint64_t> writing_epoch;  ///< One more than that, while the sender writes.
 };
 
 struct Segment {
@@ -77,6 +80,10 @@ struct Segment {
   std::array<std::array<Cell, large_ring_cells>, large_rings> large;
   std::array<std::array<Cell, small_ring_cells>, max_rings - large_rings> small;
 
+  /// Tickets that follow each other lie in different lines, as each claim takes its line away.
+  std::atomic<std::uint32_t>& slot_of(std::uint32_t ticket) {
+    return tickets[ticket % 16 * 16 + ticket / 16 % 16];
+  }
   std::span<Cell> ring(std::uint32_t index) {
     if (index < large_rings) return large[index];
     return small[index - large_rings];
@@ -132,6 +139,13 @@ class RingWriter {
     if (control_->abandoned.load()) return nullptr;
     return reinterpret_cast<const iovec*>(&control_->copy_address);
   }
+
+  std::uint64_t grant_epoch() const { return control_->grant_epoch.load(); }
+  /// These bracket a write to a granted region. Check the epoch after each aim_copy.
+  void begin_write(std::uint64_t epoch) {
+    control_->writing_epoch.store(epoch + 1, std::memory_order_relaxed);
+  }
+  void end_write() { control_->writing_epoch.store(0, std::memory_order_release); }
 
   /// Whether a frame of one cell may be written at next_frame without a reservation.
   bool has_free_cell() const { return room_ != 0; }
@@ -215,6 +229,16 @@ class RingReader {
   void watch(bool watched) { control_->watched.store(watched, std::memory_order_relaxed); }
   /// After `abandoned` is set, makes a copy that was aimed already move nothing.
   void bar_copy() { control_->copy_size.store(0); }
+  std::uint64_t grant_epoch() const { return control_->grant_epoch.load(); }
+  /// Ends all of the sender's grants. Only a write that is in the kernel already goes on.
+  void end_grants() {
+    ++control_->grant_epoch;
+    if (writes_without_grant()) bar_copy();
+  }
+  bool writes_without_grant() const {
+    const std::uint64_t writing = control_->writing_epoch.load();
+    return writing != 0 && writing != grant_epoch() + 1;
+  }
   void tell_can_copy(bool can) { control_->can_copy.store(can, std::memory_order_relaxed); }
 
  private:

@@ -18,6 +18,9 @@ struct Signal {
     resume,          ///< The final count is `value`.
     inquiry,         ///< Has process `subject` on your node, with endpoint `value`, ended?
     ended,           ///< The process of endpoint `value` has ended.
+    wake,            ///< I wait for your processor. It is sent as solicited.
+    sever,           ///< Let no late write of connection `subject` take effect.
+    severed,         ///< None can any more.
   };
 
   Code code = Code::keepalive;

@@ -68,13 +68,13 @@ void UdLane::send_staged(UdFlow& flow, DatagramKind kind, std::size_t size) {
 }
 
 void UdLane::send_by(UdQueuePair& queue, UdQueuePair::Destination& destination, UdFlow& flow,
-                     DatagramHeader header, ByteView body) {
+                     DatagramHeader header, ByteView body, unsigned flags) {
   std::array<std::byte, sizeof header + sizeof self_ + std::max(management_size, sizeof(PathProbe))>
       bytes;
   static_assert(sizeof bytes <= 512, "it must fit the least MTU");
   std::byte* next = write_header(flow, bytes.data(), header);
   copy_bytes(next, body.data(), body.size());
-  queue.send_copy(destination, {bytes.data(), next + body.size()});
+  queue.send_copy(destination, {bytes.data(), next + body.size()}, flags);
 }
 
 void UdLane::probe_path(UdFlow& flow, UdQueuePair& queue, const PortEntry& remote,

@@ -70,6 +70,11 @@ class UdLane {
 
   // These may be lost.
   void hint(UdFlow& flow, Signal signal) { send(flow, DatagramKind::hint, bytes_of(signal)); }
+  /// Raises an event at the peer, whether or not it sleeps.
+  void wake(UdFlow& flow) {
+    send_by(*flow.queue, flow.destination, flow, {.kind = DatagramKind::hint},
+            bytes_of(Signal{Signal::Code::wake}), IBV_SEND_SOLICITED);
+  }
   void send_management(UdFlow& flow, ByteView message) {
     send(flow, DatagramKind::management, message);
   }
@@ -94,7 +99,7 @@ class UdLane {
     send_by(*flow.queue, flow.destination, flow, {.kind = kind, .number = number}, body);
   }
   void send_by(UdQueuePair& queue, UdQueuePair::Destination& destination, UdFlow& flow,
-               DatagramHeader header, ByteView body);
+               DatagramHeader header, ByteView body, unsigned flags = 0);
   void repeat(UdFlow& flow);
   bool flush(UdFlow& flow);
   void run_timers(Time now);

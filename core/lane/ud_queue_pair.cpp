@@ -88,7 +88,7 @@ Buffer& UdQueuePair::take_staged() {
 }
 
 // True if the HCA will read the segment later.
-bool UdQueuePair::post(Destination& to, ibv_sge segment) {
+bool UdQueuePair::post(Destination& to, ibv_sge segment, unsigned flags) {
   if (failed_ || (to.epoch != epoch_ && !resolve(to))) return false;
   const bool is_inline = segment.length <= queue_pair_.inline_limit();
   const bool signalled = ++posted_ % datagram_signal_interval == 0 || pool_->running_low();
@@ -98,26 +98,28 @@ bool UdQueuePair::post(Destination& to, ibv_sge segment) {
   request.sg_list = &segment;
   request.num_sge = 1;
   request.opcode = IBV_WR_SEND;
-  request.send_flags = (is_inline ? IBV_SEND_INLINE : 0) | (signalled ? IBV_SEND_SIGNALED : 0);
+  request.send_flags =
+      flags | (is_inline ? IBV_SEND_INLINE : 0) | (signalled ? IBV_SEND_SIGNALED : 0);
   request.wr.ud = {to.handle, to.queue_pair, verbs::raw(lane_qkey)};
   ibv_send_wr* refused = nullptr;
   failed_ = ibv_post_send(queue_pair_.get(), &request, &refused) != 0;
   return !is_inline;
 }
 
-void UdQueuePair::send(Destination& to, Buffer& buffer) {
+void UdQueuePair::send(Destination& to, Buffer& buffer, unsigned flags) {
   // One that was written for another rail is not registered here.
-  if (buffer.sender != this) return void(send_copy(to, buffer.bytes()));
-  if (post(to, {reinterpret_cast<std::uintptr_t>(buffer.data), buffer.size, buffer.local_key})) {
+  if (buffer.sender != this) return void(send_copy(to, buffer.bytes(), flags));
+  if (post(to, {reinterpret_cast<std::uintptr_t>(buffer.data), buffer.size, buffer.local_key},
+           flags)) {
     buffer.last_send = posted_;
   }
 }
 
-bool UdQueuePair::send_copy(Destination& to, ByteView bytes) {
+bool UdQueuePair::send_copy(Destination& to, ByteView bytes, unsigned flags) {
   if (!has_room() || failed_) return false;
   const auto size = static_cast<std::uint32_t>(bytes.size());
   if (size <= queue_pair_.inline_limit()) {
-    post(to, {reinterpret_cast<std::uintptr_t>(bytes.data()), size, 0});
+    post(to, {reinterpret_cast<std::uintptr_t>(bytes.data()), size, 0}, flags);
     return true;
   }
   Buffer* buffer = pool_->take();
@@ -127,7 +129,7 @@ bool UdQueuePair::send_copy(Destination& to, ByteView bytes) {
   buffer->size = size;
   buffer->sender = this;
   buffer->last_send = 0;
-  send(to, *buffer);
+  send(to, *buffer, flags);
   retire(*buffer);
   return true;
 }

@@ -48,9 +48,9 @@ class UdQueuePair {
   Buffer* stage();
   Buffer& take_staged();
   /// The caller keeps the buffer, and may change only aligned words of it, until it retires it.
-  void send(Destination& to, Buffer& buffer);
-  /// False if there is no room just now.
-  bool send_copy(Destination& to, ByteView bytes);
+  void send(Destination& to, Buffer& buffer, unsigned flags = 0);
+  /// False if there is no room just now. `flags` holds further ibv_send_flags.
+  bool send_copy(Destination& to, ByteView bytes, unsigned flags = 0);
   /// Returns a taken buffer to its pool once the HCA has finished with it.
   static void retire(Buffer& buffer) {
     if (buffer.last_send <= buffer.sender->completed_) return buffer.release();
@@ -76,7 +76,7 @@ class UdQueuePair {
   };
 
   bool resolve(Destination& to);
-  bool post(Destination& to, ibv_sge segment);
+  bool post(Destination& to, ibv_sge segment, unsigned flags);
   void complete_up_to(std::uint64_t position);
 
   std::uint8_t rail_;

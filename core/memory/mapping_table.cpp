@@ -9,6 +9,7 @@
 #include <ctime>
 #include <vector>
 
+#include "core/memory/shared_memory.hpp"
 #include "core/verbs/handle.hpp"
 
 namespace weft::memory {
@@ -21,7 +22,7 @@ constexpr Duration unwatched_lifetime = std::chrono::seconds(1);
 struct ListedMapping {
   AddressRange range;
   bool is_private = false;
-  bool is_anonymous = false;
+  std::uint64_t inode = 0;
 };
 
 /// The mappings that overlap `range`, in order.
@@ -34,7 +35,7 @@ std::vector<ListedMapping> mappings_in(AddressRange range) {
   while (maps && mapping.end < range.end &&
          std::fscanf(maps.get(), "%" SCNxPTR "-%" SCNxPTR " %*3c%c %*s %*s %" SCNu64 "%*[^\n]",
                      &mapping.begin, &mapping.end, &sharing, &inode) == 4) {
-    if (mapping.overlaps(range)) found.push_back({mapping, sharing == 'p', inode == 0});
+    if (mapping.overlaps(range)) found.push_back({mapping, sharing == 'p', inode});
   }
   return found;
 }
@@ -72,9 +73,11 @@ void MappingTable::learn(AddressRange range, Time now) {
   const Duration start = thread_time();
   std::erase_if(known_, [&](const auto& entry) { return entry.second.expires <= now; });
   for (const ListedMapping& mapping : mappings_in(range)) {
-    const bool is_watched =
-        mapping.is_private &&
-        (mapping.is_anonymous ? monitor_.watch(mapping.range) : is_of_the_program(mapping.range));
+    const bool goes_by_unmapping =
+        mapping.is_private ? mapping.inode == 0 : is_own_shared_file(mapping.inode);
+    const bool is_watched = goes_by_unmapping
+                                ? monitor_.watch(mapping.range)
+                                : mapping.is_private && is_of_the_program(mapping.range);
     on_changed(mapping.range);
     known_[mapping.range.begin] = {mapping.range.end, is_watched,
                                    is_watched ? never : now + unwatched_lifetime};

@@ -10,8 +10,8 @@ namespace weft::memory {
 
 /// Knows which of the process's memory may stay registered, and has the monitor watch it.
 ///
-/// That is private anonymous memory, and the program's own static data, which cannot be unmapped.
-/// The pages of any other file, or of shared memory, can be taken away with no event.
+/// That is private anonymous memory, the process's own SharedMemory, and the program's static data,
+/// which cannot be unmapped. The pages of any other file can be taken away with no event.
 ///
 /// Telling them apart takes a read of /proc/self/maps, whose cost grows with the mappings. So the
 /// answer for a whole mapping is kept, and reading may take only a small share of the time.

@@ -19,7 +19,37 @@ auto no_such_region(RegionKey key) {
   return fail(Status::not_found, "no region has key {:#x}", key);
 }
 
+// An RDMA write is known to have reached memory only once a read has followed it.
+bool allows_direct_access(const memory::Region& region) {
+  return region.pinning != Pinning::never && region.rights.read && region.writes == nullptr;
+}
+
+std::vector<memory::Generation> granted_pieces(const memory::Region& region) {
+  std::vector<memory::Generation> pieces;
+  if (region.first.was_granted) pieces.push_back(region.first.since);
+  for (const auto& [address, piece] : region.attached) {
+    if (piece.was_granted) pieces.push_back(piece.since);
+  }
+  return pieces;
+}
+
 }  // namespace
+
+RegionTable::Impl::Revokers::iterator RegionTable::Impl::add_revoker(Revoker revoker) {
+  const std::lock_guard lock(revokers_mutex_);
+  return revokers_.insert(revokers_.end(), std::move(revoker));
+}
+
+void RegionTable::Impl::remove_revoker(Revokers::iterator revoker) {
+  const std::lock_guard lock(revokers_mutex_);
+  revokers_.erase(revoker);
+}
+
+void RegionTable::Impl::revoke(std::span<const memory::Generation> pieces) {
+  if (pieces.empty()) return;
+  const std::lock_guard lock(revokers_mutex_);
+  for (const Revoker& revoker : revokers_) revoker(pieces);
+}
 
 Result<RegionKey> RegionTable::Impl::expose(const RegionOptions& options) {
   const Result<std::uintptr_t> start = address_of_memory(options.start, options.size);
@@ -37,8 +67,11 @@ Result<RegionKey> RegionTable::Impl::expose(const RegionOptions& options) {
 
 Result<> RegionTable::Impl::withdraw(RegionKey key) {
   std::unique_lock lock(mutex_);
-  if (regions_.erase(key) == 0) return no_such_region(key);
+  const auto withdrawn = regions_.extract(key);
+  if (!withdrawn) return no_such_region(key);
   wait_for_pins(lock, key);
+  lock.unlock();
+  revoke(granted_pieces(withdrawn.mapped()));
   return {};
 }
 
@@ -68,10 +101,11 @@ Result<> RegionTable::Impl::detach(RegionKey key, const void* start) {
   std::unique_lock lock(mutex_);
   const auto found = regions_.find(key);
   if (found == regions_.end()) return no_such_region(key);
-  if (found->second.attached.erase(address) == 0) {
-    return fail(Status::not_found, "nothing is attached at {:#x}", address);
-  }
+  const auto detached = found->second.attached.extract(address);
+  if (!detached) return fail(Status::not_found, "nothing is attached at {:#x}", address);
   wait_for_pins(lock, key);
+  lock.unlock();
+  if (detached.mapped().was_granted) revoke({&detached.mapped().since, 1});
   return {};
 }
 
@@ -98,13 +132,21 @@ void memory::Unpin::operator()(const PinnedRange*) const {
   table->unpinned_.notify_all();
 }
 
-Result<> RegionTable::Impl::count_writes(RegionKey key, Counter* counter) {
-  const std::lock_guard lock(mutex_);
+Result<> RegionTable::Impl::change(RegionKey key, const std::function<void(Region&)>& change) {
+  std::unique_lock lock(mutex_);
   const auto found = regions_.find(key);
   if (found == regions_.end()) return no_such_region(key);
-  found->second.writes = counter;
-  counts_writes_ = true;
+  change(found->second);
+  if (allows_direct_access(found->second)) return {};
+  const std::vector<memory::Generation> pieces = granted_pieces(found->second);
+  lock.unlock();
+  revoke(pieces);
   return {};
+}
+
+Result<> RegionTable::Impl::count_writes(RegionKey key, Counter* counter) {
+  counts_writes_ = true;
+  return change(key, [&](Region& region) { region.writes = counter; });
 }
 
 void RegionTable::Impl::note_write(std::span<const RemoteRange> ranges) {
@@ -119,15 +161,6 @@ void RegionTable::Impl::note_write(std::span<const RemoteRange> ranges) {
   }
 }
 
-const RegionTable::Impl::Piece* RegionTable::Impl::Region::piece_with(
-    const RemoteRange& range) const {
-  if (first.holds(range)) return &first;
-  const auto next = attached.upper_bound(range.address);
-  if (next == attached.begin()) return nullptr;
-  const Piece& piece = std::prev(next)->second;
-  return piece.holds(range) ? &piece : nullptr;
-}
-
 std::optional<memory::Lease> RegionTable::Impl::lease(std::span<const RemoteRange> ranges,
                                                       memory::Rights needed,
                                                       memory::Generation admitted) {
@@ -135,16 +168,35 @@ std::optional<memory::Lease> RegionTable::Impl::lease(std::span<const RemoteRang
   for (const RemoteRange& range : ranges) {
     const auto found = regions_.find(range.key);
     if (found == regions_.end()) return std::nullopt;
-    const Region& region = found->second;
-    const Piece* piece = region.piece_with(range);
-    if (piece == nullptr || piece->since > admitted || (needed.read && !region.rights.read) ||
-        (needed.write && !region.rights.write)) {
+    Region& region = found->second;
+    const Piece* piece = region.piece_with(range.address, range.size);
+    if (piece == nullptr || piece->since > admitted || !region.rights.include(needed)) {
       return std::nullopt;
     }
-    const std::uintptr_t place = piece->start + (range.address - piece->base);
-    lease.memory.append({reinterpret_cast<void*>(place), range.size});
+    lease.guards.at(lease.memory.parts().size()) = region.guard;
+    lease.memory.append({piece->place_of(range.address), range.size});
   }
   return lease;
+}
+
+memory::RegionLease RegionTable::Impl::lease_region(RegionKey key, memory::Rights needed) {
+  std::unique_lock lock(mutex_);
+  const auto found = regions_.find(key);
+  const bool allows = found != regions_.end() && found->second.rights.include(needed);
+  return {std::move(lock), allows ? &found->second : nullptr};
+}
+
+std::optional<std::pair<memory::Piece, memory::Rights>> RegionTable::Impl::grant(
+    const RemoteRange& range) {
+  const auto [lock, region] = lease_region(range.key, {});
+  if (region == nullptr || !allows_direct_access(*region)) return std::nullopt;
+  Piece* piece = region->piece_with(range.address, range.size);
+  if (piece == nullptr) return std::nullopt;
+  if (!std::exchange(piece->was_used, true) && region->pinning == Pinning::when_reused) {
+    return std::nullopt;
+  }
+  piece->was_granted = true;
+  return std::pair(*piece, region->rights);
 }
 
 RegionTable::RegionTable() : impl_(std::make_unique<Impl>()) {}
@@ -161,6 +213,14 @@ Result<> RegionTable::attach(RegionKey key, void* start, std::size_t size) {
 }
 
 Result<> RegionTable::detach(RegionKey key, const void* start) { return impl_->detach(key, start); }
+
+Result<> RegionTable::pin(RegionKey key, Pinning pinning) {
+  return impl_->change(key, [&](memory::Region& region) { region.pinning = pinning; });
+}
+
+Result<> RegionTable::guard_atomics(RegionKey key, SharedMemory& guard) {
+  return impl_->change(key, [&](memory::Region& region) { region.guard = &guard; });
+}
 
 Result<> RegionTable::count_writes(RegionKey key, Counter* counter) {
   return impl_->count_writes(key, counter);

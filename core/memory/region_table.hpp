@@ -2,34 +2,30 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <functional>
 #include <list>
-#include <map>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
 
+#include "core/memory/region.hpp"
 #include "core/memory/scatter.hpp"
-#include "weft/memory.hpp"
 
-// A transfer may outlast the region that admitted it, and the same key may name other memory by
-// then. So the table counts its changes, and a transfer may use only memory that was exposed
-// already in the generation that admitted it.
 namespace weft {
 namespace memory {
-
-/// Counts from 1.
-using Generation = std::uint64_t;
-
-struct Rights {
-  bool read = false;
-  bool write = false;
-};
 
 /// Exposed memory that cannot be withdrawn while this lives. It holds the table's lock.
 struct Lease {
   std::unique_lock<std::mutex> lock;
   Generation generation;
   Scatter memory;
+  std::array<SharedMemory*, max_segments> guards;  ///< For each part of `memory`.
+};
+
+/// The same for a whole region, which is null if there is none.
+struct RegionLease {
+  std::unique_lock<std::mutex> lock;
+  Region* region;
 };
 
 struct PinnedRange {
@@ -50,43 +46,39 @@ using Pin = std::unique_ptr<const PinnedRange, Unpin>;
 
 class RegionTable::Impl {
  public:
+  /// Returns once no peer accesses these pieces directly through some endpoint.
+  using Revoker = std::function<void(std::span<const memory::Generation>)>;
+  using Revokers = std::list<Revoker>;
+
+  Revokers::iterator add_revoker(Revoker revoker);
+  void remove_revoker(Revokers::iterator revoker);
+
   Result<RegionKey> expose(const RegionOptions& options);
   Result<> withdraw(RegionKey key);
   Result<> attach(RegionKey key, void* start, std::size_t size);
   Result<> detach(RegionKey key, const void* start);
   Result<> count_writes(RegionKey key, Counter* counter);
+  /// Has `change` change the region, and ends direct access if the region no longer allows it.
+  Result<> change(RegionKey key, const std::function<void(memory::Region&)>& change);
   /// Counts one write in the counter of each region that the ranges name.
   void note_write(std::span<const RemoteRange> ranges);
 
   /// Empty unless every range lies in a region that grants the rights, and did so in `admitted`.
   std::optional<memory::Lease> lease(std::span<const RemoteRange> ranges, memory::Rights needed,
                                      memory::Generation admitted = ~memory::Generation{0});
+  memory::RegionLease lease_region(RegionKey key, memory::Rights needed);
   /// Null unless the same holds for writing to the range.
   memory::Pin pin(const RemoteRange& range, memory::Generation admitted);
+  /// The piece around a range that a peer has used, if it may now access that directly.
+  std::optional<std::pair<memory::Piece, memory::Rights>> grant(const RemoteRange& range);
 
  private:
   friend memory::Unpin;
 
-  struct Piece {
-    std::uintptr_t start;
-    std::uint64_t size;
-    std::uint64_t base;
-    memory::Generation since;
+  using Piece = memory::Piece;
+  using Region = memory::Region;
 
-    bool holds(const RemoteRange& range) const {
-      const std::uint64_t offset = range.address - base;
-      return offset <= size && range.size <= size - offset;
-    }
-  };
-  struct Region {
-    Piece first;
-    memory::Rights rights;
-    std::map<std::uint64_t, Piece> attached = {};
-    Counter* writes = nullptr;
-
-    const Piece* piece_with(const RemoteRange& range) const;
-  };
-
+  void revoke(std::span<const memory::Generation> pieces);
   void wait_for_pins(std::unique_lock<std::mutex>& lock, RegionKey key);
 
   std::mutex mutex_;
@@ -95,6 +87,9 @@ class RegionTable::Impl {
   memory::Generation generation_ = 1;
   std::unordered_map<RegionKey, Region> regions_;
   std::list<memory::PinnedRange> pins_;
+
+  std::mutex revokers_mutex_;  // Taken before an endpoint's lock, which is taken before `mutex_`.
+  Revokers revokers_;
 };
 
 }  // namespace weft

@@ -78,6 +78,16 @@ Result<Registration> RegistrationCache::acquire(const void* address, std::size_t
   return registration;
 }
 
+Result<Registration> RegistrationCache::acquire_alone(const void* address, std::size_t size,
+                                                      Use use) {
+  const auto begin = reinterpret_cast<std::uintptr_t>(address);
+  const AddressRange range{begin, begin + size};
+  const std::lock_guard lock(mutex_);
+  auto region = pin_or_evict(range, use);
+  if (!region) return fail(region);
+  return Registration(shared_from_this(), *new Entry{{}, range, use, std::move(*region)});
+}
+
 bool RegistrationCache::pays_to_register(std::size_t size) {
   if (size >= least_uncached_size) return true;
   if (size > capacity_ || is_inherited()) return false;
@@ -138,7 +148,8 @@ AddressRange RegistrationCache::widen(AddressRange range, Use use, AddressRange 
 }
 
 Result<verbs::MemoryRegion> RegistrationCache::pin(AddressRange range, Use use) const {
-  const unsigned access = use == Use::source ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
+  unsigned access = use == Use::source ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
+  if (use == Use::region) access |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
   return verbs::MemoryRegion::create(*device_, reinterpret_cast<void*>(range.begin), range.size(),
                                      access);
 }

@@ -22,6 +22,7 @@ class Registration;
 enum class Use : std::uint8_t {
   source,       ///< Read it, for this side or for a peer. It may be read-only memory.
   destination,  ///< Write it for this side. No peer has access.
+  region,       ///< Read and write it for a peer. Only acquire_alone takes this.
 };
 
 /// Keeps application buffers registered from one message to the next. Safe on any thread.
@@ -41,6 +42,9 @@ class RegistrationCache : public std::enable_shared_from_this<RegistrationCache>
   /// virtual addresses. Status::no_resources means that the buffer cannot be pinned even with all
   /// idle entries released. An empty buffer gives an empty registration.
   Result<Registration> acquire(const void* address, std::size_t size, Use use);
+
+  /// The same, but the keys cover these bytes alone, and end with the registration.
+  Result<Registration> acquire_alone(const void* address, std::size_t size, Use use);
 
   /// Whether RDMA on a buffer of this size beats copying it into packets. Without a cache, each
   /// message registers anew. By UCX's estimates that takes 16 us and 0.06 ns a byte, and a copy

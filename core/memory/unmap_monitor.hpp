@@ -37,7 +37,7 @@ class UnmapMonitor {
   /// The monitor lasts as long as the process. A forked child gets its own.
   static Result<UnmapMonitor*> of_process();
 
-  /// Reports changes to these private anonymous pages from now on, unless it gives false.
+  /// Reports changes to these pages from now on, unless it gives false.
   bool watch(AddressRange pages) const;
 
   /// Waits briefly for changes in flight. If it fails, next_change() may lack some.

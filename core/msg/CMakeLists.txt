@@ -5,5 +5,6 @@ weft_core_layer(msg
   idler.cpp
   inbox.cpp
   matcher.cpp
+  revocation.cpp
   worker.cpp
 )

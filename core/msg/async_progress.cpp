@@ -8,6 +8,8 @@ namespace weft::msg {
 namespace {
 
 constexpr Duration first_check = CheckSchedule::shortest;
+/// How long the application has to show that it polls, once something needs the worker.
+constexpr Duration glance = std::chrono::microseconds(50);
 constexpr Duration first_blocked_retry = std::chrono::microseconds(50);
 constexpr Duration longest_blocked_retry = std::chrono::milliseconds(20);
 /// Bounds how long other endpoints, and an application that comes back, wait for their turn.
@@ -42,7 +44,12 @@ void AsyncProgress::summon() {
   const std::lock_guard lock(service_mutex_);
   if (!running_) return;
   worker_.want_tick();
-  if (covering_.load()) cover();
+  if (covering_.load()) return cover();
+  // The application may share this thread's core, so only a sleep shows whether it polls.
+  if (const Time now = Clock::now(); now >= glance_ends_) {
+    rounds_seen_ = worker_.rounds();
+    timer_.wake_at(glance_ends_ = now + glance);
+  }
 }
 
 void AsyncProgress::on_readable() {

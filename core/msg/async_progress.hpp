@@ -1,5 +1,6 @@
 #pragma once
 
+#include <thread>
 #include <vector>
 
 #include "core/base/descriptor.hpp"
@@ -12,9 +13,10 @@ namespace weft::msg {
 
 /// Covers for an application that makes no progress, on the service thread.
 ///
-/// While the application polls, this class only checks on it now and then. After a check with
-/// no progress it takes over: it runs the worker, arms its descriptors, sleeps on them, and revokes
-/// the lock's bias. The application's next call therefore takes the slow way in, and relieves it.
+/// While the application polls, this class only checks on it now and then, and when a peer asks.
+/// After a check with no progress it takes over: it runs the worker, arms its descriptors, sleeps
+/// on them, and revokes the lock's bias. The application's next call therefore takes the slow way
+/// in, and relieves it.
 class AsyncProgress {
  public:
   AsyncProgress(Worker& worker, BiasedLock& lock) : worker_(worker), lock_(lock) {}
@@ -39,6 +41,18 @@ class AsyncProgress {
    private:
     AsyncProgress& async_;
   };
+
+  /// Runs `body` under the lock from any thread, even while the application makes calls.
+  template <typename Body>
+  auto intervene(Body body) {
+    while (!lock_.try_lock()) std::this_thread::yield();
+    const std::lock_guard lock(lock_, std::adopt_lock);
+    worker_.want_chores();
+    const auto result = body();
+    signal_events();
+    if (covering_.load()) timer_.wake_at(Clock::now() + CheckSchedule::shortest);
+    return result;
+  }
 
   /// During a visit: takes over when it ends, and makes the descriptor readable at the next event.
   void prepare_wait();
@@ -68,6 +82,7 @@ class AsyncProgress {
   std::mutex service_mutex_;
   std::uint64_t rounds_seen_ = 0;
   CheckSchedule checks_;
+  Time glance_ends_;
   bool running_ = false;
   service::Watch timer_;
   std::vector<service::Watch> watches_;

@@ -5,6 +5,7 @@
 #include "core/base/statistics.hpp"
 #include "core/msg/async_progress.hpp"
 #include "core/msg/idler.hpp"
+#include "core/msg/revocation.hpp"
 
 namespace weft {
 
@@ -23,6 +24,10 @@ class Endpoint::Impl {
 
   ~Impl() {
     if (observer_) addresses_.stop_observing(*observer_);
+    if (revoker_) {
+      revoke([](protocol::Grantor& grantor) { grantor.close(); });
+      worker_.regions().remove_revoker(*revoker_);
+    }
     async_.stop();
     if (!observer_) return;
     try {
@@ -42,7 +47,15 @@ class Endpoint::Impl {
       worker_.transport().on_removed(id, endpoint);
       worker_.completions().forget(id);
     });
+    revoker_ = worker_.regions().add_revoker([this](std::span<const memory::Generation> pieces) {
+      revoke([&](protocol::Grantor& grantor) { grantor.revoke(pieces); });
+    });
     return {};
+  }
+
+  /// Has `begin` end some grants, and waits for the peers that hold them. Safe on any thread.
+  void revoke(const std::function<void(protocol::Grantor&)>& begin) {
+    if (!is_inherited()) msg::revoke_grants(worker_, async_, begin);
   }
 
   /// Runs a body that throws nothing and leaves no chores, if the lock is biased. Otherwise gives
@@ -137,6 +150,7 @@ class Endpoint::Impl {
   Address address_;
   AddressTable::Impl& addresses_;
   std::optional<AddressTable::Impl::Observers::iterator> observer_;
+  std::optional<RegionTable::Impl::Revokers::iterator> revoker_;
   std::uint64_t generation_ = service::process_generation();
 };
 
@@ -257,7 +271,9 @@ template <auto start, typename Request>
 Status access_on(Worker& worker, const Request* request) {
   protocol::Partner* peer = worker.find(request->peer);
   if (peer == nullptr) return Status::invalid_argument;
-  return (worker.initiator().*start)(*peer, *request);
+  const Status status = (worker.initiator().*start)(*peer, *request);
+  if (status == Status::again) worker.progress();  // For a caller that only repeats the call.
+  return status;
 }
 
 [[gnu::always_inline]] inline std::size_t poll_on(Worker& worker, std::span<Completion> out,
@@ -399,6 +415,10 @@ Status Endpoint::atomic(const Atomic& atomic) noexcept {
   return impl_->call<access_on<&protocol::Initiator::atomic, Atomic>, out_of_memory>(&atomic);
 }
 
+Status Endpoint::batch(const Batch& batch) noexcept {
+  return impl_->call<access_on<&protocol::Initiator::batch, Batch>, out_of_memory>(&batch);
+}
+
 std::size_t Endpoint::poll(std::span<Completion> out, Queues queues) noexcept {
   std::size_t count = poll_briefly<poll_on>(*impl_, out, queues);
   if (count == needs_poll) count = impl_->call<poll_locked, std::size_t{0}>(out, queues);
@@ -417,6 +437,9 @@ int Endpoint::wait_descriptor() const noexcept { return impl_->wait_descriptor()
 
 void Endpoint::set_counter(Operation operation, Counter* counter) noexcept {
   impl_->with_worker([&](Worker& worker) { worker.completions().set_counter(operation, counter); });
+  if (counter != nullptr && operation >= Operation::remote_write) {
+    impl_->revoke([](protocol::Grantor& grantor) { grantor.revoke(grantor.granted()); });
+  }
 }
 
 void Endpoint::set_multi_receive_minimum(std::size_t size) noexcept {

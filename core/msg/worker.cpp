@@ -18,7 +18,9 @@ Worker::Worker(const EndpointOptions& options, Settings settings, Callbacks call
       eager_(transport_, completions_, outbox_, rendezvous_, rounds_),
       receiver_(transport_, outbox_, regions_, statistics_),
       inbox_(transport_, completions_, outbox_, receiver_, settings_, statistics_),
-      initiator_(transport_, completions_, outbox_, rendezvous_, receiver_),
+      waker_(transport_),
+      initiator_(transport_, completions_, outbox_, rendezvous_, receiver_, waker_, statistics_),
+      grantor_(transport_, completions_, outbox_, waker_, regions_),
       responder_(transport_, completions_, outbox_, rendezvous_, receiver_, regions_),
       transport_({.settings = settings_,
                   .addresses = options.addresses->impl(),
@@ -44,6 +46,7 @@ void Worker::note_work() {
 bool Worker::on_packets(Partner& sender, ByteView frame) {
   constexpr std::uint32_t frames_per_turn = 32;
   note_work();
+  ++sender.frames;
   while (!frame.empty() && !sender.failed()) {
     const ByteView first = protocol::first_packet(frame);
     if (protocol::Message message; parse_plain_message(first, message)) {
@@ -86,11 +89,30 @@ bool Worker::on_packet(Partner& sender, const Packet& packet) {
     case PacketKind::throttle:
       sender.is_full = packet.control.code != 0;
       return true;
+    case PacketKind::revoke:
+      return initiator_.direct().on_revoke(sender, packet.control);
+    case PacketKind::revoked:
+      grantor_.on_revoked(sender, packet.control.length);
+      return true;
+    case PacketKind::assisted:
+      return initiator_.direct().copies().on_assisted(sender, packet.payload);
+    case PacketKind::grant:
+      return initiator_.direct().on_grant(sender, load<protocol::Grant>(packet.payload.data()));
+    case PacketKind::assist:
+      return responder_.on_assist(sender, packet.payload);
+    case PacketKind::word_atomic:
+      return responder_.on_word_atomic(sender, load<protocol::WordAtomic>(packet.payload.data()));
+    case PacketKind::word_result:
+      return initiator_.on_word_result(sender, load<protocol::WordResult>(packet.payload.data()));
   }
   return false;
 }
 
 bool Worker::on_first(Partner& sender, const Packet& packet) {
+  // The grant goes ahead of the answer, so that it serves the next access.
+  if (packet.head.wants_grant() && packet.ranges.count != 0) {
+    grantor_.on_request(sender, packet.ranges.items[0]);
+  }
   switch (packet.head.purpose) {
     case Purpose::message:
       inbox_.on_first(sender, packet);
@@ -102,6 +124,7 @@ bool Worker::on_first(Partner& sender, const Packet& packet) {
       responder_.on_read(sender, packet);
       return true;
     case Purpose::atomic:
+    case Purpose::batch:
       responder_.on_atomic(sender, packet);
       return true;
     case Purpose::reply:
@@ -117,9 +140,12 @@ void Worker::do_chores() {
     outbox_.fail(protocol::partner(*failed));
     receiver_.fail(protocol::partner(*failed));
     inbox_.fail(protocol::partner(*failed));
+    initiator_.fail(protocol::partner(*failed));
+    grantor_.fail(protocol::partner(*failed));
     worked_ = true;
   }
   worked_ |= receiver_.rendezvous().progress();
+  worked_ |= initiator_.direct().rdma().progress();
   if (outbox_.has_backlog()) worked_ |= outbox_.flush();
   const bool has_more =
       is_blocked() || transport_.has_work() || tick_wanted_.load(std::memory_order_relaxed);
@@ -134,10 +160,13 @@ void Worker::tick() {
   const Time now = Clock::now();
   callbacks_.on_tick(now);
   transport_.tick(now);
+  waker_.tick(now);
+  worked_ |= initiator_.direct().copies().tick();
   if (!transport_.housekeeping_due(now)) return;
   outbox_.mark_awaited();
   receiver_.mark_awaited();
   inbox_.mark_awaited();
+  initiator_.mark_awaited();
   transport_.housekeep(now,
                        [](peer::Peer& peer) { return protocol::partner(peer).unexpected == 0; });
 }
@@ -145,8 +174,8 @@ void Worker::tick() {
 Time Worker::prepare_sleep(Time now) {
   want_tick();
   if (progress()) return now;
-  const Time deadline = transport_.prepare_sleep(now);
-  want_tick();
+  const Time deadline = std::min(transport_.prepare_sleep(now), waker_.deadline());
+  want_tick();  // This second one also takes back every invitation.
   return progress() ? now : deadline;
 }
 
@@ -158,7 +187,8 @@ void Worker::close() {
   for (int idle = 0;; ++idle) {
     want_tick();
     if (progress()) idle = 0;
-    const bool owes = outbox_.has_backlog() || receiver_.rendezvous().has_shared_copies();
+    const bool owes = outbox_.has_backlog() || receiver_.rendezvous().has_shared_copies() ||
+                      !initiator_.direct().is_idle();
     if (transport_.close_step(Clock::now(), owes)) return;
     if (idle > spins_before_sleeping) {
       std::this_thread::sleep_for(std::chrono::microseconds(std::min(idle, 1000)));

@@ -5,6 +5,7 @@
 
 #include "core/msg/inbox.hpp"
 #include "core/protocol/eager.hpp"
+#include "core/protocol/grantor.hpp"
 #include "core/protocol/initiator.hpp"
 #include "core/protocol/responder.hpp"
 
@@ -31,6 +32,8 @@ class Worker final : private lane::FrameSink {
   protocol::Outbox& outbox() { return outbox_; }
   protocol::EagerSender& eager() { return eager_; }
   protocol::Initiator& initiator() { return initiator_; }
+  protocol::Grantor& grantor() { return grantor_; }
+  RegionTable::Impl& regions() { return regions_; }
   Inbox& inbox() { return inbox_; }
 
   /// Null if the address table has no such peer.
@@ -77,7 +80,10 @@ class Worker final : private lane::FrameSink {
   /// `now` if there was work after all.
   Time prepare_sleep(Time now);
   /// Whether something waits for room on a lane, of which no descriptor tells.
-  bool is_blocked() { return outbox_.has_backlog() || receiver_.rendezvous().has_work(); }
+  bool is_blocked() {
+    return outbox_.has_backlog() || receiver_.rendezvous().has_work() ||
+           initiator_.direct().rdma().has_work();
+  }
 
   /// Delivers what is queued and takes leave of the peers, for a bounded time.
   void close();
@@ -148,7 +154,9 @@ class Worker final : private lane::FrameSink {
   protocol::EagerSender eager_;
   protocol::TransferReceiver receiver_;
   Inbox inbox_;
+  protocol::Waker waker_;
   protocol::Initiator initiator_;
+  protocol::Grantor grantor_;
   protocol::Responder responder_;
   peer::Transport transport_;
   Callbacks callbacks_;

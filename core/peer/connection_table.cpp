@@ -21,7 +21,7 @@ bool holds_target(const Connection* connection) {
 
 /// Whether the HCA may yet read or write memory for it.
 bool uses_memory(const Connection& connection) {
-  return connection.link.reads != 0 ||
+  return connection.link.rdma_requests != 0 ||
          (connection.link.log != nullptr && connection.link.log->buffers() != 0);
 }
 
@@ -147,6 +147,10 @@ void ConnectionTable::drop_if(const std::function<bool(const Connection&)>& cond
 void ConnectionTable::drop_all_on(Trunk& trunk, std::string_view cause) {
   const std::vector<Connection*> connections = std::move(trunk.connections);
   const Connection& first = *connections.front();
+  for (Connection* connection : connections) {
+    const lane::ConnectedLink& link = connection->link;
+    if (link.rdma_writes != 0) replayer_.on_writes_lost(connection->peer, link.serial);
+  }
   trunk.queue->drained = first.requesting || first.traffic.has_finished();
   trunk.rail->connected().destroy(*trunk.queue);
   stop_sharing(trunk);
@@ -159,6 +163,7 @@ void ConnectionTable::remove(Connection& connection, std::string_view cause) {
   Peer& peer = connection.peer;
   Connections& own = peer.connections;
   peers_.account(peer);
+  own.ended += connection.trunk != nullptr && connection.traffic.established() ? 1 : 0;
   std::erase(own.stripes, &connection);
   if (own.inbound == &connection) {
     connection.link.lane->receiver().remove(connection.link);

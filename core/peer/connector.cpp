@@ -45,6 +45,19 @@ void Connector::abandon(Peer& peer) {
   cm_.forget(peer);
 }
 
+void Connector::sever(Peer& peer, std::optional<std::uint32_t> serial) {
+  const auto is_meant = [&](const Connection& connection) {
+    return &connection.peer == &peer && (!serial || connection.link.serial == *serial) &&
+           (connection.is_stripe() || &connection == peer.connections.inbound);
+  };
+  // An XRC receive QP lives on while a neighbour holds it. If this fails, so has the device.
+  if (Connection* inbound = peer.connections.inbound;
+      inbound != nullptr && inbound->target && is_meant(*inbound)) {
+    std::ignore = inbound->target.move_to(IBV_QPS_ERR);
+  }
+  table_.drop_if(is_meant);
+}
+
 void Connector::on_signal(Peer& peer, const lane::Signal& signal, Time now) {
   using enum lane::Signal::Code;
   const bool is_inbound = signal.code == finish || signal.code == resume_request;
@@ -74,7 +87,7 @@ void Connector::on_broken(const lane::Events::Breakage& breakage, Time now) {
     parts_.paths.on_silence(connection->peer, now);
   }
   if (is_news && trunk.queue->kind == lane::ConnectionKind::stripe) {
-    fall_back("replay", fmt::format("a connection for large transfers broke, and they are fetched "
+    fall_back("replay", fmt::format("a connection for large transfers broke, and they are made "
                                     "again: {}. If this recurs, see the kernel log, and run `weft "
                                     "doctor` on both nodes",
                                     breakage.reason));
@@ -110,7 +123,7 @@ void Connector::advance(Connection& connection) {
   Peer& peer = connection.peer;
   lane::UdFlow& flow = *peer.reach.flow;
   const bool is_stripe = connection.is_stripe();
-  const bool is_idle = connection.link.reads == 0;
+  const bool is_idle = connection.link.rdma_requests == 0;
   if (is_stripe && connection.traffic.closing()) {
     return is_idle ? table_.drop(connection) : table_.schedule(connection);
   }

@@ -27,6 +27,8 @@ class Connector {
   void want_stripes(Peer& peer);
   /// Ends the connections of a peer that has failed. The HCA stops using memory for it.
   void abandon(Peer& peer);
+  /// Ends the connections on which the peer can start RDMA, or only the one with this serial.
+  void sever(Peer& peer, std::optional<std::uint32_t> serial = {});
 
   void on_management(Peer& peer, ByteView message, Time now) {
     handshake_.on_message(peer, message, now);

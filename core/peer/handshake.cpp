@@ -53,7 +53,6 @@ Handshake::Terms Handshake::terms_of(const Connection& connection) {
               std::min({limits.max_qp_rd_atom, limits.max_qp_init_rd_atom, UINT8_MAX}))};
 }
 
-// Weft only ever reads from a peer, so no connection lets a peer write.
 Result<> Handshake::activate(verbs::QueuePair& queue_pair, const Connection& connection,
                              const Terms& agreed) const {
   const verbs::Port& port = connection.rail.port();
@@ -62,7 +61,7 @@ Result<> Handshake::activate(verbs::QueuePair& queue_pair, const Connection& con
     auto transition = connection.id.qp_attributes(state);
     if (!transition) return fail(transition);
     ibv_qp_attr& attributes = transition->attributes;
-    attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ;
+    attributes.qp_access_flags = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     attributes.port_num = port.number;
     attributes.pkey_index = port.pkey_index;
     attributes.ah_attr = port.path_to(remote.gid, remote.lid);
@@ -280,6 +279,7 @@ void Handshake::on_response(Connection& connection, const Terms& terms, Time now
 
 void Handshake::on_established(Connection& connection) {
   ++statistics_.connections_opened;
+  connection.peer.connections.stripes_opened += connection.is_stripe() ? 1 : 0;
   connection.traffic.on_established();
   connections_.schedule(connection);
 }

@@ -52,10 +52,10 @@ void Network::abandon(Peer& peer) {
 
 bool Network::has_work() {
   for (std::size_t i = 0; i < rails_->size(); ++i) {
-    if (is_reading(i)) return true;
+    if (has_rdma(i)) return true;
   }
-  return busy_rounds_ != 0 || ud_.has_work() || events_.any() || !events_.reads.empty() ||
-         upper_->connector.has_work() || upper_->replayer.has_work();
+  return busy_rounds_ != 0 || ud_.has_work() || events_.any() || !events_.fetches.empty() ||
+         !events_.accesses.empty() || upper_->connector.has_work() || upper_->replayer.has_work();
 }
 
 bool Network::poll_other_rails(lane::FrameSink& visit) {
@@ -81,7 +81,9 @@ bool Network::progress(lane::FrameSink& visit, bool thorough) {
     worked = poll_other_rails(visit);
   }
   for (std::size_t i = 0; i < rails_->size(); ++i) {
-    if (is_reading(i)) worked |= (*rails_)[i].connected().poll_sends();
+    if (!has_rdma(i)) continue;
+    (*rails_)[i].connected().flush_writes();
+    worked |= (*rails_)[i].connected().poll_sends();
   }
   if (ud_.has_work()) worked |= ud_.progress(visit);
   if (events_.any() || upper_->connector.has_work()) {
@@ -98,6 +100,7 @@ void Network::on_signal(Peer& peer, const lane::Signal& signal, Time now) {
   using enum lane::Signal::Code;
   switch (signal.code) {
     case keepalive:
+    case wake:
       return;
     case goodbye:
     case inquiry:
@@ -107,12 +110,16 @@ void Network::on_signal(Peer& peer, const lane::Signal& signal, Time now) {
     case drained:
     case leave:
       return upper_->connector.on_signal(peer, signal, now);
+    case sever:
+      upper_->connector.sever(peer, signal.subject);
+      return upper_->replayer.on_signal(peer, signal);
     case resume_request:
       upper_->connector.on_signal(peer, signal, now);
       [[fallthrough]];
     case resume:
     case count_request:
     case count:
+    case severed:
       return upper_->replayer.on_signal(peer, signal);
   }
   ++statistics_.dropped_malformed;

@@ -24,7 +24,8 @@ class Network {
   lane::UdLane& ud() { return ud_; }
   Connector& connector() { return upper_->connector; }
   Rdma& rdma() { return upper_->rdma; }
-  std::vector<lane::Events::FinishedRead>& finished_reads() { return events_.reads; }
+  std::vector<lane::Events::FinishedRdma>& finished_fetches() { return events_.fetches; }
+  std::vector<lane::Events::FinishedRdma>& finished_accesses() { return events_.accesses; }
 
   void open_flow(Peer& peer);
   /// The peer has failed. Nothing touches memory for it after this.
@@ -58,8 +59,8 @@ class Network {
 
   explicit Network(const Options& options);
   bool poll_other_rails(lane::FrameSink& visit);
-  bool is_reading(std::size_t rail) {
-    return (*rails_)[rail].listens() && (*rails_)[rail].connected().bytes_being_read() != 0;
+  bool has_rdma(std::size_t rail) {
+    return (*rails_)[rail].listens() && (*rails_)[rail].connected().rdma_bytes_in_flight() != 0;
   }
   void handle_events(Time now);
   void on_signal(Peer& peer, const lane::Signal& signal, Time now);

@@ -35,6 +35,8 @@ struct Connections {
   Connection* inbound = nullptr;  ///< The same as `outbound` for RC.
   std::vector<Connection*> stripes;
   lane::FrameNumber received;  ///< From earlier connections.
+  std::uint32_t ended = 0;     ///< How many have carried this side's RDMA, and are gone.
+  std::uint32_t stripes_opened = 0;
 };
 
 /// ConnectionTable's: when the peer gets a connection.
@@ -52,6 +54,8 @@ struct Promotion {
 struct Recovery {
   Replay replay;
   std::string cause;  ///< What broke the connection, until the user has been told.
+  /// Connections that broke with RDMA writes under way, and that the peer has yet to end too.
+  std::uint32_t unsevered = 0;
 };
 
 /// PathManager's. A peer has none until its first ports are in doubt, or others are wanted.

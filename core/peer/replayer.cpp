@@ -30,12 +30,22 @@ void Replayer::on_connection_lost(Peer& peer, std::uint32_t serial, std::string_
     ud_.signal(*peer.reach.flow, {Code::resume_request, serial});
 }
 
+void Replayer::on_writes_lost(Peer& peer, std::uint32_t serial) {
+  if (peer.failed()) return;
+  ++peer.recovery.unsevered;
+  ud_.signal(*peer.reach.flow, {Code::sever, serial});
+}
+
 void Replayer::on_signal(Peer& peer, const lane::Signal& signal) {
   lane::UdFlow& flow = *peer.reach.flow;
   if (signal.code == Code::count_request) {
     ud_.hint(flow, {Code::count, 0, count_received(peer)});
   } else if (signal.code == Code::resume_request) {
     ud_.signal(flow, {Code::resume, signal.subject, count_received(peer)});
+  } else if (signal.code == Code::sever) {
+    ud_.signal(flow, {Code::severed, signal.subject});
+  } else if (signal.code == Code::severed) {
+    peer.recovery.unsevered -= peer.recovery.unsevered != 0 ? 1 : 0;
   } else if (signal.code == Code::resume) {
     resume(peer, signal);
   } else if (!peer.recovery.replay.on_count(count_in(signal))) {

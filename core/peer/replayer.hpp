@@ -13,7 +13,10 @@ class Replayer {
 
   /// The peer's outbound connection is gone. `cause` is empty unless that needs a message.
   void on_connection_lost(Peer& peer, std::uint32_t serial, std::string_view cause);
-  /// For the four signals about counts. Before a resume_request, end the connection that it names.
+  /// A write of the connection may still be on its way, and could overwrite a later one.
+  void on_writes_lost(Peer& peer, std::uint32_t serial);
+  /// For the signals about counts and severing. Before a resume_request or a sever, end the
+  /// connection that it names.
   void on_signal(Peer& peer, const lane::Signal& signal);
   void abandon(Peer& peer);
 

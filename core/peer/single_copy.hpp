@@ -16,6 +16,10 @@ class SingleCopy {
   bool may_expose_to(const Peer& peer) const {
     return peer.outlet == Outlet::shm && settings_.single_copy;
   }
+  /// The same, and it has said that it can copy.
+  bool may_grant_to(const Peer& peer) const {
+    return may_expose_to(peer) && peer.reach.shm->writer.reader_can_copy();
+  }
   /// Whether the peer had better copy a message of this size than be sent it.
   static bool is_faster(const Peer& peer, std::size_t size) {
     return peer.outlet == Outlet::shm && peer.reach.shm->prefers_single_copy(size);
@@ -32,6 +36,31 @@ class SingleCopy {
   static bool write(Peer& peer, ByteView from, std::uint64_t into) {
     return lane::ShmLane::copy_to(*peer.reach.shm, from.data(), into, from.size());
   }
+  /// The same for a region that the peer granted in `epoch`. They also fail if that has ended.
+  static bool read(Peer& peer, std::span<std::byte> into, std::uint64_t from, std::uint64_t epoch) {
+    return read(peer, into, from) && peers_epoch(peer) == epoch;
+  }
+  static bool write(Peer& peer, ByteView from, std::uint64_t into, std::uint64_t epoch) {
+    return lane::ShmLane::copy_to(*peer.reach.shm, from.data(), into, from.size(), epoch);
+  }
+  /// The epochs of the peer's grants to this side, and of this side's to the peer.
+  static std::uint64_t peers_epoch(const Peer& peer) {
+    return peer.reach.shm->writer.grant_epoch();
+  }
+  static std::uint64_t own_epoch(const Peer& peer) { return peer.reach.shm->reader.grant_epoch(); }
+  /// Starts the next. The peer needs to do nothing, but may still be in the middle of a write.
+  static void end_grants(Peer& peer) { peer.reach.shm->reader.end_grants(); }
+  static bool writes_without_grant(const Peer& peer) {
+    return peer.reach.shm->reader.writes_without_grant();
+  }
+  /// Whether a frame would have to wake the peer's service thread.
+  static bool is_asleep(const Peer& peer) {
+    return peer.reach.shm->segment->sleeping.load(std::memory_order_relaxed);
+  }
+  static bool has_read_all_frames(const Peer& peer) {
+    return peer.reach.shm->writer.consumed() == peer.reach.shm->writer.position();
+  }
+
   /// Makes a write that the failed peer has already aimed move nothing.
   static void bar_writes(Peer& peer) { peer.reach.shm->reader.bar_copy(); }
 

@@ -43,8 +43,8 @@ void StallMonitor::check(Trunk& trunk, Time now) {
       {.posted = queue.posted(),
        .completed = queue.completed,
        .awaits_completion = queue.signalled != queue.completed,
-       .has_long_read = queue.has_long_read(),
-       .backlog = StallWatch::time_to_read(lane.bytes_being_read(),
+       .has_long_read = queue.rdma.has_long_request(),
+       .backlog = StallWatch::time_to_read(lane.rdma_bytes_in_flight(),
                                            trunk.rail->port().gigabits_per_second, processors)},
       now, stall_patience);
   if (action == StallWatch::Action::give_up) {

@@ -182,6 +182,11 @@ void Transport::wake() {
   if (lanes_.shm) lanes_.shm->wake();
 }
 
+void Transport::wake_peer(Peer& peer) {
+  if (peer.outlet == Outlet::shm) lanes_.shm->ring_doorbell(*peer.reach.shm);
+  if (peer.reach.is_remote && !peer.failed()) lanes_.network->ud().wake(*peer.reach.flow);
+}
+
 void Transport::begin_close() {
   liveness_.limit_patience(closing_patience);
   next_housekeeping_ = std::min(next_housekeeping_, Clock::now() + liveness_.period());

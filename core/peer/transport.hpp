@@ -68,6 +68,8 @@ class Transport {
   /// Tick and poll once more after this. Gives the time by which to tick again.
   Time prepare_sleep(Time now);
   void wake();
+  /// Has the peer's service thread see whether its application is away. This may be lost.
+  void wake_peer(Peer& peer);
 
   /// From now on a silent peer is given up sooner.
   void begin_close();

@@ -1,6 +1,11 @@
 weft_core_layer(protocol
   atomic.cpp
+  atomic_execution.cpp
+  direct_access.cpp
+  direct_copy.cpp
+  direct_rdma.cpp
   eager.cpp
+  grantor.cpp
   initiator.cpp
   outbox.cpp
   packet.cpp
@@ -8,4 +13,5 @@ weft_core_layer(protocol
   rendezvous_sender.cpp
   responder.cpp
   transfer_receiver.cpp
+  waker.cpp
 )

@@ -25,7 +25,7 @@ constexpr bool is_ordered_element = is_integer_element<T> || std::is_floating_po
 
 /// Calls `visit` with a value of the C++ type that stands for `type`; not at all for no type.
 template <typename Visitor>
-void visit_element_type(AtomicType type, Visitor visit) {
+[[gnu::always_inline]] inline void visit_element_type(AtomicType type, Visitor visit) {
   using enum AtomicType;
   // NOLINTBEGIN(bugprone-branch-clone): the branches differ in type
   switch (type) {
@@ -100,7 +100,8 @@ bool stores_operand(AtomicOperation operation, T target, T operand, T comparand)
 
 /// The value to store, if any. A read stores none: its target may be mapped read-only.
 template <typename T>
-std::optional<T> updated_value(AtomicOperation operation, T target, T operand, T comparand) {
+[[gnu::always_inline]] inline std::optional<T> updated_value(AtomicOperation operation, T target,
+                                                             T operand, T comparand) {
   using enum AtomicOperation;
   using Wrapping = WrappingArithmetic<T>;
   const auto truth = [](bool holds) { return static_cast<T>(holds ? 1 : 0); };
@@ -182,7 +183,38 @@ bool is_defined_for(AtomicOperation operation) {
   }
 }
 
+template <typename T>
+[[gnu::always_inline]] inline void update_plainly(AtomicOperation operation, std::size_t size,
+                                                  AtomicBuffers buffers) {
+  for (std::size_t offset = 0; offset < size; offset += sizeof(T)) {
+    T old;
+    std::memcpy(&old, buffers.target + offset, sizeof old);
+    if (const auto value = updated_value(operation, old, load_element<T>(buffers.operands, offset),
+                                         load_element<T>(buffers.comparands, offset))) {
+      std::memcpy(buffers.target + offset, &*value, sizeof(T));
+    }
+    if (buffers.results != nullptr) std::memcpy(buffers.results + offset, &old, sizeof old);
+  }
+}
+
 }  // namespace
+
+// Copies and sums are most of the work, and get loops that the compiler can vectorise.
+void apply_guarded(AtomicOperation operation, AtomicType type, std::size_t size,
+                   const AtomicBuffers& buffers) noexcept {
+  using enum AtomicOperation;
+  const auto [target, operands, comparands, results] = buffers;
+  if (operation == read) {
+    if (results != nullptr) std::memmove(results, target, size);
+  } else if (operation == write && results == nullptr) {
+    std::memmove(target, operands, size);
+  } else if (operation == sum && operands != nullptr && results == nullptr) {
+    const AtomicBuffers terms{target, operands, nullptr, nullptr};
+    visit_element_type(type, [&]<typename T>(T) { update_plainly<T>(sum, size, terms); });
+  } else {
+    visit_element_type(type, [&]<typename T>(T) { update_plainly<T>(operation, size, buffers); });
+  }
+}
 
 std::size_t atomic_element_size(AtomicOperation operation, AtomicType type) noexcept {
   std::size_t size = 0;

@@ -6,13 +6,6 @@
 
 namespace weft::protocol {
 
-struct AtomicBuffers {
-  std::byte* target;
-  const std::byte* operands;    ///< Null for a read.
-  const std::byte* comparands;  ///< Null unless the operation compares.
-  std::byte* results;           ///< Receives the old values; may be null.
-};
-
 /// Applies a defined operation to `count` elements, each atomically with respect to all threads.
 /// Aligned elements of up to 8 bytes are also atomic with respect to other processes' CPU
 /// atomics. No buffer needs to be aligned.

@@ -38,7 +38,13 @@ class Completions {
   /// Counts an operation that has ended, and queues it if it failed or `flags` ask for that.
   [[gnu::always_inline]] void finish(const Completion& completion, Flags flags) {
     const bool succeeded = completion.status == Status::ok;
-    if (has(flags, Flags::report) || !succeeded) queue(completion);
+    if (succeeded && has(flags, Flags::as_receipt) && has(flags, Flags::report) &&
+        completion.operation < Operation::receive && sent_.empty()) {
+      plain_sends_.push(completion.context);
+      eventful_ = true;
+    } else if (has(flags, Flags::report) || !succeeded) {
+      queue(completion);
+    }
     count(completion.operation, succeeded);
   }
 
@@ -109,6 +115,11 @@ class Completions {
   void set_counter(Operation operation, Counter* counter) {
     counters_.at(static_cast<std::size_t>(operation)) = counter;
     review_bypass();
+  }
+
+  bool counts_remote_accesses() const {
+    return counters_[static_cast<std::size_t>(Operation::remote_write)] != nullptr ||
+           counters_[static_cast<std::size_t>(Operation::remote_read)] != nullptr;
   }
 
   /// Something that a sleeping application may be waiting for has happened.

@@ -1,31 +1,38 @@
 #pragma once
 
+#include "core/protocol/direct_access.hpp"
 #include "core/protocol/rendezvous_sender.hpp"
 #include "core/protocol/transfer_receiver.hpp"
+#include "core/protocol/waker.hpp"
 
 namespace weft::protocol {
 
 /// Starts reads, writes and atomics on a peer's memory.
 ///
-/// The initiator never gives a key to the HCA, where a wrong one would break the connection. It
-/// describes the access, the target checks it, and large data then moves by RDMA read from the
-/// side that has it.
+/// What DirectAccess does not take is a checked access: the initiator describes it, the target
+/// checks it, and large data then moves by RDMA read from the side that has it.
 class Initiator final : private Recipient {
  public:
   Initiator(peer::Transport& transport, Completions& completions, Outbox& outbox,
-            const RendezvousSender& rendezvous, TransferReceiver& receiver)
-      : transport_(transport),
-        completions_(completions),
-        outbox_(outbox),
-        rendezvous_(rendezvous),
-        receiver_(receiver) {}
+            const RendezvousSender& rendezvous, TransferReceiver& receiver, Waker& waker,
+            Statistics& statistics);
 
-  Status read(Partner& peer, const Access& access);
-  Status write(Partner& peer, const Access& access);
+  DirectAccess& direct() { return direct_; }
+
+  Status read(Partner& peer, const Access& access) { return start(peer, Operation::read, access); }
+  Status write(Partner& peer, const Access& access) {
+    return start(peer, Operation::write, access);
+  }
   Status atomic(Partner& peer, const Atomic& atomic);
+  Status batch(Partner& peer, const Batch& batch);
+
+  /// False if the packet makes no sense.
+  bool on_word_result(Partner& peer, const WordResult& result);
+  void fail(Partner& peer);
+  void mark_awaited();
 
  private:
-  /// What the three kinds of request share.
+  /// What all kinds of request share.
   struct Request {
     Purpose purpose;
     Operation operation;
@@ -35,8 +42,13 @@ class Initiator final : private Recipient {
     Flags flags;
   };
 
-  Status admit(Partner& peer, const Request& request, std::size_t local_size);
+  Status start(Partner& peer, Operation operation, const Access& access);
+  void start_checked(Partner& peer, Operation operation, const Access& access, bool wants_grant);
+  bool start_word(Partner& peer, const Atomic& atomic, std::size_t size);
+  void end_word(Partner& peer, Status status, std::uint64_t value);
+  Status admit(Partner& peer, Flags flags, bool is_ordered);
   Outgoing& create(Partner& peer, const Request& request);
+  void submit_atomic(Outgoing& transfer, const Request& request, const Scatter& results);
   void submit_confirmed(Outgoing& transfer, const Request& request);
   void submit_for_reply(Outgoing& transfer, const Request& request, const Scatter& sink);
   Status on_end(Incoming& transfer) override;
@@ -46,6 +58,8 @@ class Initiator final : private Recipient {
   Outbox& outbox_;
   const RendezvousSender& rendezvous_;
   TransferReceiver& receiver_;
+  Waker& waker_;
+  DirectAccess direct_;
 };
 
 }  // namespace weft::protocol

@@ -1,5 +1,7 @@
 #include "core/protocol/outbox.hpp"
 
+#include "core/protocol/waker.hpp"
+
 namespace weft::protocol {
 namespace {
 
@@ -63,16 +65,7 @@ Status Outbox::admit(Partner& peer, Flags flags) {
   return transfers_.has_room() ? Status::ok : Status::again;
 }
 
-void Outbox::send(Partner& peer, const Control& control) {
-  if (peer.failed()) return;
-  if (peer.queued.empty()) {
-    if (const lane::Frame frame = transport_.reserve(peer, {sizeof control}); !frame.empty()) {
-      store(frame.data(), control);
-      return transport_.commit(peer, sizeof control);
-    }
-  }
-  store(queue(peer, sizeof control), control);
-}
+void Outbox::send(Partner& peer, const Control& control) { send_packet(peer, bytes_of(control)); }
 
 void Outbox::confirm(Partner& peer, TransferId id) {
   if (!peer.failed())
@@ -120,6 +113,7 @@ void Outbox::end(Outgoing& transfer, Status status) {
   if (transfer.operation == Operation::remote_read) {
     if (status == Status::ok) completions_.count(Operation::remote_read);
   } else if (transfer.operation) {
+    if (transfer.operation >= Operation::read) Waker::on_answer(*transfer.peer);
     completions_.finish({.context = transfer.context,
                          .peer = transport_.peers().id_of(*transfer.peer),
                          .operation = *transfer.operation,

@@ -15,6 +15,15 @@ class Outbox {
   Outbox(peer::Transport& transport, Completions& completions, RegionTable::Impl& regions)
       : transport_(transport), completions_(completions), regions_(regions) {}
 
+  /// Sends a small packet ahead of all transfers: now if its lane has room, or else at a flush.
+  [[gnu::always_inline]] void send_packet(Partner& peer, ByteView packet) {
+    if (peer.failed()) return;
+    const lane::Frame frame =
+        peer.queued.empty() ? transport_.reserve(peer, {packet.size()}) : lane::Frame{};
+    std::memcpy(frame.empty() ? queue(peer, packet.size()) : frame.data(), packet.data(),
+                packet.size());
+    if (!frame.empty()) transport_.commit(peer, packet.size());
+  }
   void send(Partner& peer, const Control& control);
   void send_status(Partner& peer, PacketKind kind, TransferId id, Status status);
   /// Answers a whole message that wants a `fin`. The answers of one round share frames.

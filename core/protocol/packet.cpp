@@ -7,6 +7,15 @@
 namespace weft::protocol {
 namespace {
 
+/// Its one range has the key and the size. The blocks come before the operands.
+bool batch_fits(const TransferHeader& head, const Ranges& ranges) {
+  const std::uint64_t operands = atomic_payload_size(head.operation, ranges.size());
+  return ranges.count == 1 && ranges.size() <= max_batch_size && !compares(head.operation) &&
+         atomic_element_size(head.operation, head.type) != 0 && head.length >= operands &&
+         head.length - operands <= max_batch_blocks * sizeof(RemoteBlocks) &&
+         (head.length - operands) % sizeof(RemoteBlocks) == 0;
+}
+
 bool purpose_fits(const Packet& packet) {
   const TransferHeader& head = packet.head;
   const bool wants_fin = head.envelope.header.id != 0;
@@ -23,6 +32,9 @@ bool purpose_fits(const Packet& packet) {
       return !head.is_request_to_send() && wants_fin == (head.reply_to == 0) &&
              atomic_fits(head.operation, head.type, packet.ranges) &&
              head.length == atomic_payload_size(head.operation, packet.ranges.size());
+    case Purpose::batch:
+      return !head.is_request_to_send() && wants_fin == (head.reply_to == 0) &&
+             batch_fits(head, packet.ranges);
     case Purpose::reply:
       return head.range_count == 0 && head.reply_to != 0;
   }
@@ -64,6 +76,8 @@ bool parse_control(ByteView bytes, Packet& packet) {
     case PacketKind::verify:
       return packet.control.other != 0;
     case PacketKind::share:
+    case PacketKind::revoke:
+    case PacketKind::revoked:
       return true;
     case PacketKind::throttle:
       return code <= 1;
@@ -92,6 +106,16 @@ bool atomic_fits(AtomicOperation operation, AtomicType type, const Ranges& range
                      [&](const RemoteRange& range) { return range.size % element == 0; });
 }
 
+std::optional<std::size_t> batch_size(std::span<const RemoteBlocks> blocks, std::size_t element) {
+  if (blocks.size() > max_batch_blocks) return std::nullopt;
+  std::uint64_t size = 0;
+  for (const RemoteBlocks& run : blocks) {
+    size += std::uint64_t{run.size} * run.count;
+    if (run.size == 0 || run.size % element != 0 || size > max_batch_size) return std::nullopt;
+  }
+  return size;
+}
+
 bool parse_packet(ByteView& frame, Packet& packet) {
   if (frame.size() < sizeof(PacketHeader)) return false;
   const auto header = load<PacketHeader>(frame.data());
@@ -100,6 +124,7 @@ bool parse_packet(ByteView& frame, Packet& packet) {
   frame = frame.subspan(header.size);
 
   packet.head.envelope.header = header;
+  packet.payload = bytes;
   switch (header.kind) {
     case PacketKind::message:
       if (!take(bytes, packet.head.envelope)) return false;
@@ -111,6 +136,16 @@ bool parse_packet(ByteView& frame, Packet& packet) {
     case PacketKind::fragment:
       packet.payload = bytes.subspan(sizeof header);
       break;
+    case PacketKind::grant:
+      return bytes.size() == sizeof(Grant);
+    case PacketKind::assist:
+      return bytes.size() >= sizeof(Assist);
+    case PacketKind::assisted:
+      return bytes.size() >= sizeof(Assisted);
+    case PacketKind::word_atomic:
+      return bytes.size() == sizeof(WordAtomic);
+    case PacketKind::word_result:
+      return bytes.size() == sizeof(WordResult);
     default:
       return parse_control(bytes, packet);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <optional>
 
 #include "core/base/bytes.hpp"
 #include "core/memory/remote_buffer.hpp"
@@ -27,6 +28,14 @@ enum class PacketKind : std::uint8_t {
   throttle,  ///< If `code` is 1, use rendezvous for all but small messages; if 0, stop doing so.
   verify,    ///< I took `length` bytes of your region myself, for `other`. Is it still exposed?
   verified,  ///< If `code` is 0, the region outlasted your read.
+  revoke,    ///< Stop using the grant of piece `length`, with key `offset` and base `address`.
+  revoked,   ///< I no longer do.
+  // Each of these is the struct of the same name.
+  grant,
+  assist,
+  assisted,
+  word_atomic,
+  word_result,
 };
 
 struct PacketHeader {
@@ -35,6 +44,7 @@ struct PacketHeader {
   static constexpr std::uint8_t request_to_send = 1;  ///< The bytes wait at the sender.
   static constexpr std::uint8_t eager = 8;            ///< Take them even if no receive is posted.
   static constexpr std::uint8_t synchronous = 16;  ///< Answer a message only once it is received.
+  static constexpr std::uint8_t wants_grant = 32;  ///< I would access the first range directly.
 
   PacketKind kind{};
   std::uint8_t flags = 0;
@@ -65,7 +75,7 @@ constexpr Envelope envelope_of(Flags flags, std::uint64_t tag, std::uint64_t dat
   return {{.flags = static_cast<std::uint8_t>(wire_flags(flags))}, tag, data};
 }
 
-enum class Purpose : std::uint8_t { message = 1, write, read, atomic, reply };
+enum class Purpose : std::uint8_t { message = 1, write, read, atomic, reply, batch };
 
 struct TransferHeader {
   Envelope envelope;
@@ -79,6 +89,7 @@ struct TransferHeader {
   bool is_request_to_send() const {
     return (envelope.header.flags & PacketHeader::request_to_send) != 0;
   }
+  bool wants_grant() const { return (envelope.header.flags & PacketHeader::wants_grant) != 0; }
   bool eager() const { return (envelope.header.flags & PacketHeader::eager) != 0; }
 };
 static_assert(sizeof(TransferHeader) == 40 && sizeof(RemoteRange) == 24);
@@ -96,6 +107,68 @@ static_assert(sizeof(Control) == 40);
 constexpr PacketHeader control_header(PacketKind kind, TransferId id) {
   return {kind, 0, sizeof(Control), id};
 }
+
+template <typename Body>
+constexpr PacketHeader header_of(PacketKind kind, TransferId id = 0) {
+  return {kind, 0, sizeof(Body), id};
+}
+
+/// Lets its receiver access one piece of a pinned region by itself, until it is revoked.
+struct Grant {
+  PacketHeader header = header_of<Grant>(PacketKind::grant);
+  RegionKey key = 0;
+  std::uint64_t base = 0;
+  std::uint64_t size = 0;
+  std::uint64_t piece = 0;
+  std::uint64_t epoch = 0;  ///< For a single copy.
+  std::uint16_t may_write = 0;
+  std::uint16_t needs_flush = 0;
+  std::uint32_t reserved = 0;
+  memory::RemoteBuffer remote;  ///< With no means, it says that the piece cannot be pinned.
+
+  std::uint64_t address_of(const RemoteRange& range) const {
+    return remote.address + (range.address - base);
+  }
+};
+static_assert(sizeof(Grant) == 88);
+
+/// If you win the ticket in the header's id, make this access to your region for me.
+struct Assist {
+  PacketHeader header;
+  RegionKey key = 0;
+  std::uint64_t address = 0;
+  /// In the sender's memory, for a single copy. If 0, the bytes follow this, or the answer.
+  std::uint64_t buffer = 0;
+  std::uint64_t size : 63 = 0;
+  std::uint64_t is_write : 1 = 0;
+};
+static_assert(sizeof(Assist) == 40);
+
+/// I have won the ticket in the header's id.
+struct Assisted {
+  PacketHeader header;
+  std::uint64_t has_copied = 0;
+};
+
+/// An atomic on one element of up to 8 bytes. It needs no transfer, as results come in order.
+struct WordAtomic {
+  PacketHeader header = header_of<WordAtomic>(PacketKind::word_atomic);
+  RegionKey key = 0;
+  std::uint64_t address = 0;
+  std::uint64_t operand = 0;
+  std::uint64_t comparand = 0;
+  AtomicOperation operation{};
+  AtomicType type{};
+  std::uint16_t fetches = 0;
+  std::uint32_t reserved = 0;
+};
+static_assert(sizeof(WordAtomic) == 48);
+
+struct WordResult {
+  PacketHeader header;  ///< Its id is a Status.
+  std::uint64_t value = 0;
+};
+static_assert(sizeof(WordResult) == 16 && sizeof(RemoteBlocks) == 24);
 
 struct Ranges {
   std::array<RemoteRange, max_segments> items{};
@@ -123,7 +196,7 @@ struct Packet {
   Ranges ranges;
   memory::RemoteBuffer remote;
   Control control;
-  ByteView payload;
+  ByteView payload;  ///< From `grant` on, the whole packet, of which only the size is checked.
 
   PacketKind kind() const { return head.envelope.header.kind; }
   /// For a `first` packet, only the start of the bytes.
@@ -176,6 +249,9 @@ constexpr std::uint64_t atomic_payload_size(AtomicOperation operation, std::uint
 
 /// Whether the operation is defined and every range holds whole elements, within the limit.
 bool atomic_fits(AtomicOperation operation, AtomicType type, const Ranges& ranges);
+
+/// The bytes in all of a batch's blocks, unless it breaks a limit or splits an element.
+std::optional<std::size_t> batch_size(std::span<const RemoteBlocks> blocks, std::size_t element);
 
 /// The longest message that a sender may send before its receive is posted.
 inline constexpr std::size_t max_eager_size = 1 << 20;

@@ -1,8 +1,8 @@
 #pragma once
 
 #include "core/peer/peer.hpp"
+#include "core/protocol/accesses.hpp"
 #include "core/protocol/packet_queue.hpp"
-#include "core/protocol/transfer.hpp"
 
 namespace weft::protocol {
 
@@ -19,6 +19,13 @@ struct Partner : peer::Peer {
   bool is_full = false;          ///< It holds too much unmatched data, and has said so.
   bool told_full = false;        ///< We have said the same to it.
   std::uint32_t unexpected = 0;  ///< Its messages that wait for a receive.
+  std::uint32_t frames = 0;      ///< Counts those that held more than plain messages.
+  std::unique_ptr<Accesses> accesses;
+
+  Accesses& use_accesses() {
+    if (!accesses) accesses = std::make_unique<Accesses>(*this);
+    return *accesses;
+  }
 };
 
 inline Partner& partner(peer::Peer& peer) { return static_cast<Partner&>(peer); }

@@ -175,16 +175,20 @@ bool RendezvousReceiver::start_reads(Incoming& transfer) {
       return true;
     }
   }
-  const Progress progress = transport_.network()->rdma().read(
-      *transfer.peer, {{transfer.sink.start(), transfer.length}, transfer.remote, transfer.id},
-      transfer.reads);
+  const Progress progress =
+      transport_.network()->rdma().fetch(*transfer.peer,
+                                         {lane::RdmaKind::fetch,
+                                          {transfer.sink.start(), transfer.length},
+                                          transfer.remote,
+                                          transfer.id},
+                                         transfer.reads);
   transfer.must_ask |= progress == Progress::impossible;
   if (progress != Progress::waiting) transfer.hook.unlink();
   finish_reads(transfer);
   return progress != Progress::waiting;
 }
 
-void RendezvousReceiver::on_read_finished(const lane::Events::FinishedRead& read) {
+void RendezvousReceiver::on_read_finished(const lane::Events::FinishedRdma& read) {
   Incoming* transfer = receiver_.transfers().find(read.token);
   if (transfer == nullptr) return;
   --transfer->reads.in_flight;
@@ -211,9 +215,9 @@ bool RendezvousReceiver::progress() {
   peer::Network* const network = transport_.network();
   if (network == nullptr) return worked;
   // Sending a fin may poll for room, and so find more.
-  auto& reads = network->finished_reads();
+  auto& reads = network->finished_fetches();
   for (std::size_t i = 0; i < reads.size(); ++i)
-    on_read_finished(lane::Events::FinishedRead(reads[i]));
+    on_read_finished(lane::Events::FinishedRdma(reads[i]));
   worked |= !reads.empty();
   reads.clear();
   return worked;

@@ -55,7 +55,7 @@ class RendezvousReceiver {
   bool make_copies();
 
   bool start_reads(Incoming& transfer);
-  void on_read_finished(const lane::Events::FinishedRead& read);
+  void on_read_finished(const lane::Events::FinishedRdma& read);
   void finish_reads(Incoming& transfer);
 
   peer::Transport& transport_;

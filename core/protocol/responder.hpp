@@ -20,14 +20,19 @@ class Responder final : private Recipient {
 
   void on_read(Partner& peer, const Packet& packet);
   void on_write(Partner& peer, const Packet& packet);
+  /// For a batch too.
   void on_atomic(Partner& peer, const Packet& packet);
+  // These return false if the packet makes no sense.
+  bool on_word_atomic(Partner& peer, const WordAtomic& word);
+  /// See direct_copy.hpp.
+  bool on_assist(Partner& peer, ByteView packet);
 
  private:
   Incoming& create(Partner& peer, const Packet& packet);
   Status on_end(Incoming& transfer) override;
-  Status execute_atomic(Incoming& transfer);
+  Status finish_atomic(Incoming& transfer);
   void reply(Partner& peer, TransferId to, std::vector<std::byte> bytes);
-  void count_in_regions(const Incoming& transfer);
+  void count_in_regions(std::span<const RemoteRange> ranges);
   void report_write(const Incoming& transfer);
 
   peer::Transport& transport_;

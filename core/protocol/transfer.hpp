@@ -71,7 +71,7 @@ struct Incoming {
   std::uint64_t length = 0;
   std::uint64_t progress = 0;
   memory::RemoteBuffer remote;
-  peer::RdmaRead reads;
+  peer::RdmaState reads;
   memory::Pin pin;  ///< While the HCA writes to a region.
   std::uint32_t ticket = 0;
 
@@ -90,6 +90,8 @@ class Transfers {
  public:
   /// Whether the application may start another. The rest of the ids are for what peers start.
   bool has_room() const { return slots_.size() - free_.size() < index_mask / 2; }
+
+  bool empty() const { return slots_.size() == free_.size(); }
 
   Transfer& create(Partner& peer) {
     if (free_.empty()) {
@@ -125,7 +127,7 @@ class Transfers {
   /// `visit` may create and destroy transfers.
   template <typename Visit>
   void for_each(Visit visit) {
-    for (std::size_t i = 0; i < slots_.size() && slots_.size() != free_.size(); ++i) {
+    for (std::size_t i = 0; i < slots_.size() && !empty(); ++i) {
       std::optional<Transfer>& slot = slots_[i];
       if (slot) visit(*slot);
     }

@@ -39,6 +39,8 @@ class CompletionQueue {
   std::uint32_t depth() const { return queue_->cqe; }
   /// Asks for one event at the next completion. Poll once more before sleeping.
   bool arm() { return ibv_req_notify_cq(get(), 0) == 0; }
+  /// The same for the next receive that its sender has marked as solicited, or that fails.
+  bool arm_for_solicited() { return ibv_req_notify_cq(get(), 1) == 0; }
 
  private:
   Handle<ibv_cq, ibv_destroy_cq> queue_;

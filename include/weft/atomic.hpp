@@ -59,4 +59,17 @@ constexpr bool compares(AtomicOperation operation) {
 /// Bytes in one element, or 0 if the operation is not defined for the type.
 WEFT_API std::size_t atomic_element_size(AtomicOperation operation, AtomicType type) noexcept;
 
+/// Arrays of equally many elements. None needs to be aligned.
+struct AtomicBuffers {
+  std::byte* target;
+  const std::byte* operands;    ///< Null for a read.
+  const std::byte* comparands;  ///< Null unless the operation compares.
+  std::byte* results;           ///< Receives the old values; may be null.
+};
+
+/// Applies a defined operation to `size` bytes with plain loads and stores. The caller holds the
+/// lock that guards them: see RegionTable::guard_atomics.
+WEFT_API void apply_guarded(AtomicOperation operation, AtomicType type, std::size_t size,
+                            const AtomicBuffers& buffers) noexcept;
+
 }  // namespace weft

@@ -26,6 +26,8 @@ inline constexpr std::size_t max_inject_size = 256;   ///< Bytes, with Flags::in
 inline constexpr std::size_t max_atomic_size = 4096;  ///< Bytes of operands in one atomic.
 /// Reads and writes up to this size take effect in the order they were started.
 inline constexpr std::size_t max_ordered_size = 4096;
+inline constexpr std::size_t max_batch_size = 32 * 1024;  ///< Bytes of the target in one batch.
+inline constexpr std::size_t max_batch_blocks = 512;      ///< RemoteBlocks in one batch.
 
 /// Local memory. It needs no registration. The array itself is not used after the call returns.
 using Segments = std::span<const iovec>;
@@ -52,6 +54,12 @@ enum class Flags : std::uint16_t {
   /// In a burst, a short send may wait to share a frame with the next, until flush() or a poll.
   /// Reported sends always may, since their caller must poll anyway.
   more = 1 << 10,
+  /// A read or a write need not keep its order with others. In a pinned region it then never waits
+  /// for them.
+  unordered = 1 << 11,
+  /// With `report`, the success of a read, write or atomic may be reported as that of a tagged
+  /// send, which poll_receipts can give.
+  as_receipt = 1 << 12,
 };
 
 constexpr Flags operator|(Flags a, Flags b) {
@@ -123,6 +131,21 @@ struct Atomic {
   Flags flags = Flags::report;
 };
 
+/// An atomic on many blocks of one region, in one message. With AtomicType::uint8, the operations
+/// `write` and `read` scatter and gather. It does not take those that compare.
+struct Batch {
+  PeerId peer = any_peer;
+  AtomicOperation operation = AtomicOperation::write;
+  AtomicType type = AtomicType::uint8;
+  RegionKey key = 0;
+  std::span<const RemoteBlocks> blocks = {};
+  /// Packed, and as long as all blocks. It is copied before the call returns, as are `blocks`.
+  const void* operands = nullptr;
+  void* results = nullptr;  ///< If not null, receives the old values, packed.
+  void* context = nullptr;
+  Flags flags = Flags::report;
+};
+
 struct EndpointOptions {
   AddressTable* addresses = nullptr;   ///< Required.
   RegionTable* regions = nullptr;      ///< Without one, peers can access no memory.
@@ -180,6 +203,8 @@ class WEFT_API Endpoint {
   Status read(const Access& access) noexcept;
   Status write(const Access& access) noexcept;
   Status atomic(const Atomic& atomic) noexcept;
+  /// It keeps its order with atomics, and completes as one.
+  Status batch(const Batch& batch) noexcept;
 
   /// Makes progress, then moves completions into `out`, which may be empty. Returns how many.
   /// After many fruitless calls in a row it yields the processor.

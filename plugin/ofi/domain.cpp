@@ -14,8 +14,9 @@ Domain::Domain(Fabric& fabric, const fi_info& info, void* context)
     : fid_domain{identity<Domain>(FI_CLASS_DOMAIN, context)},
       fabric_(fabric),
       thread_safe_(info.domain_attr->threading != FI_THREAD_DOMAIN),
-      region_mode_(info.domain_attr->mr_mode == FI_MR_BASIC ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
-                                                            : info.domain_attr->mr_mode),
+      region_mode_(info.domain_attr->mr_mode == FI_MR_BASIC
+                       ? FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY
+                       : info.domain_attr->mr_mode),
       capabilities_(info.caps),
       address_format_(info.addr_format) {
   static fi_ops_domain operations{.size = sizeof operations,

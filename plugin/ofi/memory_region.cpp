@@ -21,14 +21,16 @@ class MemoryRegion : public fid_mr {
     if (table_) static_cast<void>(table_->withdraw(key));
   }
 
-  int expose(const std::shared_ptr<RegionTable>& table, const RegionOptions& options) {
+  int expose(const std::shared_ptr<RegionTable>& table, const RegionOptions& options,
+             Pinning pinning) {
     const Result<RegionKey> exposed = table->expose(options);
     if (!exposed) {
       return exposed.error().status == Status::in_use ? -FI_ENOKEY : report(exposed.error());
     }
     key = *exposed;
     table_ = table;
-    return 0;
+    const Result<> pinned = table->pin(key, pinning);
+    return pinned ? 0 : report(pinned.error());
   }
 
   /// A region is open to all of the domain's endpoints, and enabled, from the start.
@@ -85,7 +87,11 @@ int Domain::register_region(const fi_mr_attr* attributes, std::uint64_t flags, f
   const RegionOptions options = region_options(*attributes, region_mode_);
   // The key asked for a region that only its owner uses need not be unique.
   if (options.remote_read || options.remote_write || !options.key) {
-    if (const int code = registered->expose(regions_, options)) return code;
+    // Without FI_MR_ALLOCATED, other pages may come to lie behind a region's addresses. An MPI
+    // library also registers buffers for one message, which pinning would only slow down.
+    const bool keeps_its_pages = (region_mode_ & FI_MR_ALLOCATED) != 0;
+    const Pinning pinning = keeps_its_pages ? Pinning::when_reused : Pinning::never;
+    if (const int code = registered->expose(regions_, options, pinning)) return code;
   }
   if (reports_registrations_) {
     events_->announce(FI_MR_COMPLETE, {&registered->fid, attributes->context});

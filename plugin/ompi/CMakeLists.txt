@@ -22,9 +22,11 @@ foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
     osc/accumulate.cpp
     osc/active_epochs.cpp
     osc/atomic_names.cpp
+    osc/batcher.cpp
     osc/passive_epochs.cpp
-    osc/remote_buffer.cpp
+    osc/put_get.cpp
     osc/remote_lock.cpp
+    osc/target.cpp
     osc/targets.cpp
     osc/transfer.cpp
     osc/window.cpp

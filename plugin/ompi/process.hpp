@@ -94,6 +94,15 @@ class Process {
   RegionTable regions_;
 };
 
+/// Gives the new count. It takes a locked instruction only if there may be other threads.
+template <typename Count>
+[[gnu::always_inline]] inline Count add_for_threads(std::atomic<Count>& count, int change) {
+  if (Process::is_threaded()) return count.fetch_add(change, std::memory_order_acq_rel) + change;
+  const Count changed = count.load(std::memory_order_relaxed) + change;
+  count.store(changed, std::memory_order_relaxed);
+  return changed;
+}
+
 /// An operation for which its caller waits.
 class Waiter final : public Completer {
  public:

@@ -32,7 +32,7 @@ class Request : private HostRequest {
   virtual void cancel() {}
 
   [[gnu::always_inline]] void release() {
-    if (change_holders(-1) == 0) retire();
+    if (add_for_threads(holders_, -1) == 0) retire();
   }
 
  protected:
@@ -41,7 +41,7 @@ class Request : private HostRequest {
 
   /// While no other thread knows the request.
   void set_holders(int count) { holders_.store(count, std::memory_order_relaxed); }
-  void hold() { change_holders(1); }
+  void hold() { add_for_threads(holders_, 1); }
   /// Ends an operation whose outcome is in the status.
   [[gnu::always_inline]] void complete() {
     weft_host_complete_request(handle());
@@ -50,14 +50,6 @@ class Request : private HostRequest {
   virtual void retire() = 0;
 
  private:
-  [[gnu::always_inline]] int change_holders(int change) {
-    if (Process::is_threaded())
-      return holders_.fetch_add(change, std::memory_order_acq_rel) + change;
-    const int count = holders_.load(std::memory_order_relaxed) + change;
-    set_holders(count);
-    return count;
-  }
-
   std::atomic<int> holders_{0};
 };
 

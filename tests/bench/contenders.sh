@@ -5,6 +5,7 @@
 select_contender() {
   local launcher=${launchers[$mpi]}
   local ucx=("$launcher" --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any
+    --mca osc 'ucx,sm' --mca opal_common_ucx_tls any --mca opal_common_ucx_devices any
     -x UCX_UD_VERBS_ETH_DGID_CHECK=n)
   local ofi=("$launcher" --mca pml cm --mca mtl ofi --mca btl self --mca mtl_ofi_provider_include)
   local weft=("$build/bin/weft" run --quiet --mpi "$mpi")

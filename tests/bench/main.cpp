@@ -19,6 +19,7 @@
 #include <utility>
 
 #include "tests/bench/measure.hpp"
+#include "tests/bench/one_sided.hpp"
 #include "tests/bench/placement.hpp"
 #include "tests/mpi/payload.hpp"
 
@@ -134,6 +135,7 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
   if (figure == "awake") return wake_ups_while_busy(number);
   if (figure == "exchanges") return exchange_rate(seconds);
   if (figure == "pause") return longest_pause(number, std::getenv("WEFT_BENCH_FAULT"));
+  if (const auto time = measure_one_sided(figure, number, seconds)) return *time;
   mpi_test::expect(figure == "resident", "every argument names a figure");
   return resident_mebibytes();
 }

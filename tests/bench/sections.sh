@@ -67,6 +67,35 @@ section_mpich() {
   mpi=mpich compare 'weft shm ucx' "${headline[@]}"
 } >>"$figures"
 
+# one_sided 'CONTENDER...' FIGURE...
+one_sided() {
+  local figure polling=({put,get}:{8,1048576} fetch-add:8)
+  for figure in "${polling[@]}"; do echo "target ${figure/:/ } 1.0"; done
+  compare "$1" "${polling[@]}" accumulate:65536 "${@:2}"
+}
+
+section_windows() {
+  echo "title One-sided calls on one node, Open MPI 4"
+  one_sided 'weft vader ucx' allocated-{put:8,put:1048576,fetch-add:8,accumulate:65536}
+} >>"$figures"
+
+section_windows_hca() {
+  echo "title $(fabric_name), one-sided calls, Open MPI 4"
+  place=hca one_sided 'weft ucx-rc openib'
+} >>"$figures"
+
+section_busy() {
+  echo "title Software HCA, one-sided calls on a rank that has left MPI, Open MPI 4"
+  printf 'target %s 2.0\n' {sleeping,computing}-{'put 8','get 8','get 1048576'}
+  repeats=$(fewer_repeats 5) place=soft compare 'weft ucx-rc' \
+    {sleeping,computing}-{put:8,get:8,get:1048576,fetch-add:8,accumulate:8,lock:8}
+} >>"$figures"
+
+section_many_windows() {
+  echo "title Software HCA, making, using and freeing windows, Open MPI 4"
+  repeats=$(fewer_repeats 5) place=soft compare weft windows:{10,100,1000,4000}
+} >>"$figures"
+
 section_start_up() {
   local ranks=4 place=host repeat contender start
   echo "title An empty job on one node, Open MPI 4"

@@ -25,6 +25,9 @@ Bytes bytes_of(std::uint64_t word) {
 Player::Player(Process& me, std::uint64_t seed)
     : me_(me), whims_(seed + me.rank), region_(me.size * area_size) {
   EXPECT_TRUE(me_.regions.expose({region_.data(), region_.size(), true, true, 0, soak_key}));
+  if (me.rank != 1) {
+    EXPECT_TRUE(me_.regions.pin(soak_key));
+  }
 }
 
 Player::~Player() { EXPECT_TRUE(me_.regions.withdraw(soak_key)); }
@@ -75,7 +78,10 @@ void Player::advance(Cursor& cursor) {
     const bool is_atomic = step.kind == Kind::add || step.kind == Kind::fetch_add;
     status = is_atomic ? start_atomic(pending) : start_access(pending);
   }
-  if (status == Status::again && step.kind == Kind::message) return pending_.pop_back();
+  if (status == Status::again) {
+    if (uses_slot(step)) mirrors_[peer].busy.at(step.slot) = false;
+    return pending_.pop_back();
+  }
   if (status != Status::ok) throw std::runtime_error(std::string(to_string(status)));
   ++cursor.next;
 }
@@ -120,15 +126,16 @@ Status Player::start_access(Pending& pending) {
     range.address = region_.size() - step.size + 1;
     pending.status = Status::access_denied;
     pending.expected = request.bytes;
-  } else if (step.kind == Kind::write) {
-    fill_pattern(mirrored, step.seed);
-  } else {
+  } else if (step.kind == Kind::read) {
     pending.expected = Bytes(mirrored.begin(), mirrored.end());
   }
   const std::vector<iovec> parts = scatter(request.bytes);
-  const Access access{pending.peer, parts, {&range, 1}, 0, &request};
+  const Flags order = whims_() % 2 == 0 ? Flags::unordered : Flags::none;
+  const Access access{pending.peer, parts, {&range, 1}, 0, &request, order | Flags::report};
   const bool writes = step.kind == Kind::forbidden ? step.seed % 2 == 0 : step.kind == Kind::write;
-  return writes ? me_.endpoint().write(access) : me_.endpoint().read(access);
+  const Status status = writes ? me_.endpoint().write(access) : me_.endpoint().read(access);
+  if (status == Status::ok && step.kind == Kind::write) fill_pattern(mirrored, step.seed);
+  return status;
 }
 
 Status Player::start_atomic(Pending& pending) {
@@ -138,15 +145,16 @@ Status Player::start_atomic(Pending& pending) {
   Request& request = pending.request;
   request.bytes.resize(sizeof sum);
   if (fetches) pending.expected = bytes_of(sum);
-  sum += addend;
   const iovec operand{&addend, sizeof addend};
   const iovec result{request.bytes.data(), sizeof sum};
   const RemoteRange range{me_.rank * area_size, sizeof sum, soak_key};
-  return me_.endpoint().atomic({.peer = pending.peer,
-                                .operands = {&operand, 1},
-                                .results = {&result, fetches ? 1U : 0U},
-                                .ranges = {&range, 1},
-                                .context = &request});
+  const Status status = me_.endpoint().atomic({.peer = pending.peer,
+                                               .operands = {&operand, 1},
+                                               .results = {&result, fetches ? 1U : 0U},
+                                               .ranges = {&range, 1},
+                                               .context = &request});
+  if (status == Status::ok) sum += addend;
+  return status;
 }
 
 bool Player::may_fail(PeerId peer) { return me_.seat(peer).doomed; }

@@ -105,17 +105,25 @@ Request& Talker::receive_into(PeerId peer, std::span<std::uint8_t> memory) {
   return request;
 }
 
-Request& Talker::write(PeerId peer, RemoteRange range, std::uint64_t seed) {
+void Talker::start_access(Status (Endpoint::*start)(const Access&), const Access& access) {
+  Status status = Status::again;
+  poll_until([&] { return (status = (endpoint().*start)(access)) != Status::again; });
+  require_started(status);
+}
+
+Request& Talker::write(PeerId peer, RemoteRange range, std::uint64_t seed, Flags flags) {
   Request& request = add(pattern(range.size, seed));
   const iovec part = whole(request.bytes);
-  require_started(endpoint().write({peer, {&part, 1}, {&range, 1}, 0, &request}));
+  start_access(&Endpoint::write,
+               {peer, {&part, 1}, {&range, 1}, 0, &request, flags | Flags::report});
   return request;
 }
 
-Request& Talker::read(PeerId peer, RemoteRange range) {
+Request& Talker::read(PeerId peer, RemoteRange range, Flags flags) {
   Request& request = add(Bytes(range.size));
   const iovec part = whole(request.bytes);
-  require_started(endpoint().read({peer, {&part, 1}, {&range, 1}, 0, &request}));
+  start_access(&Endpoint::read,
+               {peer, {&part, 1}, {&range, 1}, 0, &request, flags | Flags::report});
   return request;
 }
 

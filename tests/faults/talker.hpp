@@ -53,8 +53,8 @@ class Talker {
   /// These start an operation. A message holds the pattern of its data word, `seed`.
   Request& send(PeerId peer, std::size_t size, std::uint64_t seed = 0, Flags flags = Flags::none);
   Request& receive(PeerId peer, std::size_t size);
-  Request& write(PeerId peer, RemoteRange range, std::uint64_t seed);
-  Request& read(PeerId peer, RemoteRange range);
+  Request& write(PeerId peer, RemoteRange range, std::uint64_t seed, Flags flags = Flags::none);
+  Request& read(PeerId peer, RemoteRange range, Flags flags = Flags::none);
   Request& send_from(PeerId peer, std::span<std::uint8_t> memory, std::uint64_t seed = 0,
                      Flags flags = Flags::none);
   Request& receive_into(PeerId peer, std::span<std::uint8_t> memory);
@@ -74,6 +74,7 @@ class Talker {
  private:
   Request& add(Bytes bytes) { return requests_.emplace_back(Request{std::move(bytes)}); }
   void start_send(Request& request, PeerId peer, iovec part, std::uint64_t seed, Flags flags);
+  void start_access(Status (Endpoint::*start)(const Access&), const Access& access);
   void start_receive(Request& request, PeerId peer, iovec part);
 
   std::list<Request> requests_;

@@ -23,7 +23,7 @@ void check_atomic(const Packet& packet) {
 void check_first(const Packet& packet) {
   const TransferHeader& head = packet.head;
   require(packet.ranges.count <= max_segments && packet.payload.size() <= head.length);
-  require(head.purpose >= Purpose::message && head.purpose <= Purpose::reply);
+  require(head.purpose >= Purpose::message && head.purpose <= Purpose::batch);
   if (head.is_request_to_send()) require(packet.payload.empty() && head.envelope.header.id != 0);
   // An unexpected message is given this much memory.
   if (head.purpose == Purpose::message && !head.is_request_to_send()) {
@@ -31,6 +31,11 @@ void check_first(const Packet& packet) {
   }
   if (head.purpose == Purpose::write) require(head.length == packet.ranges.size());
   if (head.purpose == Purpose::atomic) check_atomic(packet);
+  if (head.purpose == Purpose::batch) {
+    require(packet.ranges.count == 1 && packet.ranges.size() <= max_batch_size);
+    require(head.length <= max_batch_size + max_batch_blocks * sizeof(RemoteBlocks));
+    require(head.length >= atomic_payload_size(head.operation, packet.ranges.size()));
+  }
 }
 
 }  // namespace
@@ -42,7 +47,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     if (!parse_packet(frame, packet)) break;
     require(frame.size() + sizeof(PacketHeader) <= before.size());
     require(fuzz::lies_within(packet.payload, before.first(before.size() - frame.size())));
-    require(packet.kind() >= PacketKind::message && packet.kind() <= PacketKind::verified);
+    require(packet.kind() >= PacketKind::message && packet.kind() <= PacketKind::word_result);
     if (packet.kind() == PacketKind::first) check_first(packet);
     if (packet.kind() == PacketKind::fin || packet.kind() == PacketKind::reject) {
       require(packet.control.code <= static_cast<std::uint32_t>(Status::system_error));

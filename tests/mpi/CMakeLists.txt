@@ -3,9 +3,9 @@ foreach(mpi IN LISTS WEFT_MPIS)
   target_include_directories(mpi_payload-${mpi} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(mpi_payload-${mpi} PUBLIC Mpi::${mpi})
 
-  add_executable(mpi_cases-${mpi} atomics.cpp collectives.cpp datatypes.cpp layouts.cpp main.cpp
-                 matching.cpp messages.cpp requests.cpp runtime_faults.cpp threads.cpp
-                 window_limits.cpp windows.cpp)
+  add_executable(mpi_cases-${mpi} atomics.cpp collectives.cpp datatypes.cpp job.cpp layouts.cpp
+                 main.cpp matching.cpp messages.cpp one_sided.cpp requests.cpp runtime_faults.cpp
+                 threads.cpp window_limits.cpp windows.cpp)
   set_target_properties(mpi_cases-${mpi} PROPERTIES UNITY_BUILD ON)
   target_compile_options(mpi_cases-${mpi} PRIVATE -O0)
   target_link_libraries(mpi_cases-${mpi} PRIVATE mpi_payload-${mpi} Threads::Threads)
@@ -66,6 +66,7 @@ if("openmpi4" IN_LIST WEFT_MPIS)
       the_large_job_settings_carry_128_ranks
       an_idle_process_pins_at_most_2_mib_at_any_job_size
       a_job_outlives_broken_connections_and_dead_hcas
+      windows_outlive_broken_connections_and_dead_hcas
       a_job_outlives_an_outage_of_a_minute
       hpcc_verifies
       netpipe_finds_no_corruption)

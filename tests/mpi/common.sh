@@ -105,8 +105,9 @@ sound_groups() {
   case $mpi/${route:-native} in
     openmpi4/mtl) ;;
     openmpi5/mtl) echo "$sound" ;;
-    openmpi4/native) echo "$sound" strided-mrecv requests layouts window-limits ;;
-    openmpi5/native) echo "$sound" strided-mrecv requests partitioned layouts window-limits ;;
+    openmpi4/native) echo "$sound" strided-mrecv requests layouts window-limits one-sided ;;
+    openmpi5/native) echo "$sound" strided-mrecv requests partitioned layouts window-limits one-sided ;;
+    mpich/*) echo "$sound" strided-mrecv one-sided ;;
     *) echo "$sound" strided-mrecv ;;
   esac
 }

@@ -18,9 +18,9 @@ using Groups = std::vector<std::string>;
 
 Cases every_case() {
   Cases cases;
-  for (const auto list :
-       {message_cases, matching_cases, datatype_cases, collective_cases, window_cases, atomic_cases,
-        thread_cases, runtime_fault_cases, request_cases, layout_cases, window_limit_cases}) {
+  for (const auto list : {message_cases, matching_cases, datatype_cases, collective_cases,
+                          window_cases, atomic_cases, thread_cases, runtime_fault_cases,
+                          request_cases, layout_cases, window_limit_cases, one_sided_cases}) {
     for (const Case& one : list()) cases.push_back(one);
   }
   return cases;

@@ -1,7 +1,6 @@
 // Point-to-point traffic: sizes, send modes and patterns between many ranks.
 
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -160,27 +159,8 @@ void neighbours_exchange(const Job& job) {
   }
 }
 
-pid_t start_shell(const std::string& command) {
-  const pid_t child = fork();
-  if (child == 0) {
-    execl("/bin/sh", "sh", "-c", command.c_str(), nullptr);
-    _exit(127);
-  }
-  expect(child > 0, "the command starts");
-  return child;
-}
-
 void traffic_outlasts_a_disturbance(const Job& job) {
-  neighbours_exchange(job);
-  const pid_t child = job.rank == 0 ? start_shell(job.meanwhile) : 0;
-  int status = 0;
-  for (int ended = 0; ended == 0;) {
-    neighbours_exchange(job);
-    if (job.rank == 0) ended = waitpid(child, &status, WNOHANG);
-    MPI_Bcast(&ended, 1, MPI_INT, 0, MPI_COMM_WORLD);
-  }
-  expect_equal(status, 0, "the command's status");
-  neighbours_exchange(job);
+  repeat_while_disturbed(job, [&] { neighbours_exchange(job); });
 }
 
 }  // namespace

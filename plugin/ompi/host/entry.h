@@ -63,6 +63,9 @@ int weft_osc_create(MPI_Win window, MPI_Comm communicator, int flavor, void** ba
 int weft_osc_free(MPI_Win window) WEFT_NOEXCEPT;
 int weft_osc_attach(MPI_Win window, void* start, size_t size) WEFT_NOEXCEPT;
 int weft_osc_detach(MPI_Win window, const void* start) WEFT_NOEXCEPT;
+/// The size is 0 where loads and stores do not reach the rank's memory.
+int weft_osc_query_mapped(MPI_Win window, int rank, size_t* size, int* unit,
+                          void** base) WEFT_NOEXCEPT;
 
 // In these three, `request` may be null.
 int weft_osc_put(const void* origin, int count, MPI_Datatype type, int rank, MPI_Aint displacement,
@@ -76,6 +79,8 @@ int weft_osc_accumulate(const void* origin, int count, MPI_Datatype type, void* 
                         int result_count, MPI_Datatype result_type, int rank, MPI_Aint displacement,
                         int target_count, MPI_Datatype target_type, MPI_Op op, MPI_Win window,
                         MPI_Request* request) WEFT_NOEXCEPT;
+int weft_osc_fetch_and_op(const void* origin, void* result, MPI_Datatype type, int rank,
+                          MPI_Aint displacement, MPI_Op op, MPI_Win window) WEFT_NOEXCEPT;
 int weft_osc_compare_and_swap(const void* origin, const void* comparand, void* result,
                               MPI_Datatype type, int rank, MPI_Aint displacement,
                               MPI_Win window) WEFT_NOEXCEPT;

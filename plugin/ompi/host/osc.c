@@ -18,9 +18,11 @@ void* weft_host_window_state(MPI_Win window) {
   return ((struct module*)window->w_osc_module)->state;
 }
 
+// MPI 3.1 allows the call on shared windows only.
 static int query_shared(MPI_Win window, int rank, size_t* size, int* unit, void* base) {
-  (void)window, (void)rank, (void)size, (void)unit, (void)base;
-  return MPI_ERR_RMA_FLAVOR;
+  if (OMPI_MAJOR_VERSION < 5 || window->w_flavor == MPI_WIN_FLAVOR_DYNAMIC)
+    return MPI_ERR_RMA_FLAVOR;
+  return weft_osc_query_mapped(window, rank, size, unit, base);
 }
 
 static int free_window(MPI_Win window) {
@@ -64,11 +66,6 @@ static int get_accumulate(const void* origin, int count, MPI_Datatype type, void
                              displacement, target_count, target_type, op, window, NULL);
 }
 
-static int fetch_and_op(const void* origin, void* result, MPI_Datatype type, int rank,
-                        MPI_Aint displacement, MPI_Op op, MPI_Win window) {
-  return get_accumulate(origin, 1, type, result, 1, type, rank, displacement, 1, type, op, window);
-}
-
 // An operation's buffers are free only once it has taken effect, so a local flush is a full one.
 static const ompi_osc_base_module_t window_functions = {
     .osc_win_shared_query = query_shared,
@@ -79,7 +76,7 @@ static const ompi_osc_base_module_t window_functions = {
     .osc_get = get,
     .osc_accumulate = accumulate,
     .osc_compare_and_swap = weft_osc_compare_and_swap,
-    .osc_fetch_and_op = fetch_and_op,
+    .osc_fetch_and_op = weft_osc_fetch_and_op,
     .osc_get_accumulate = get_accumulate,
     .osc_rput = weft_osc_put,
     .osc_rget = weft_osc_get,
@@ -104,12 +101,9 @@ static const ompi_osc_base_module_t window_functions = {
 // Each rank takes the highest priority by itself, so the answer must be the same on all.
 int weft_host_rate_window(MPI_Win window, void** base, size_t size, int unit, MPI_Comm communicator,
                           struct opal_info_t* info, int flavor) {
-  (void)window, (void)base, (void)size, (void)unit, (void)info;
-  enum { below_shared_memory = 1, above_all = 110 };
-  if (!weft_is_open() || flavor == MPI_WIN_FLAVOR_SHARED) return -1;
-  const bool can_be_shared = flavor == MPI_WIN_FLAVOR_ALLOCATE &&
-                             !ompi_group_have_remote_peers(communicator->c_local_group);
-  return can_be_shared ? below_shared_memory : above_all;
+  (void)window, (void)base, (void)size, (void)unit, (void)communicator, (void)info;
+  enum { above_all = 110 };
+  return weft_is_open() && flavor != MPI_WIN_FLAVOR_SHARED ? above_all : -1;
 }
 
 int weft_host_create_window(MPI_Win window, void** base, size_t size, int unit,

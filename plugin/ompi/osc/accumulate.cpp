@@ -1,66 +1,91 @@
-// Accumulates and compare-and-swap. The target executes them on the types that Weft's atomics have.
-// Any other type, such as the pairs of MPI_MAXLOC, is read, changed and written back under a lock.
-// The type alone decides, so all operations on one element are atomic with each other.
+// Accumulates and compare-and-swap. On the types that Weft's atomics have, whoever reaches the
+// memory applies them under the window's guard: this process if it has it mapped, and else the
+// target. Any other type, such as the pairs of MPI_MAXLOC, is read, changed and written back under
+// a lock. The type alone decides, so all operations on one element are atomic with each other.
 #include <algorithm>
 
-#include "plugin/ompi/error.hpp"
 #include "plugin/ompi/host/entry.h"
 #include "plugin/ompi/osc/atomic_names.hpp"
-#include "plugin/ompi/osc/transfer.hpp"
+#include "plugin/ompi/osc/batcher.hpp"
+#include "plugin/ompi/osc/put_get.hpp"
 
 namespace weft::ompi {
 namespace {
 
 using Bytes = std::vector<std::byte>;
 
-/// Packed arrays of one size. Those that the operation does not use are null.
-struct AtomicArrays {
-  const std::byte* operands = nullptr;
-  const std::byte* comparands = nullptr;
-  std::byte* results = nullptr;
-  std::size_t size = 0;
-};
+/// One element. Open MPI's own components give its old value at once, and programs have come to
+/// rely on that.
+[[gnu::always_inline]] inline void update_element(const RemoteBuffer& remote,
+                                                  AtomicOperation operation, AtomicType type,
+                                                  AtomicBuffers buffers) {
+  Target& target = remote.target();
+  const std::size_t size = remote.size();
+  if (target.is_mapped()) {
+    buffers.target = target.place_of(remote.start());
+    const std::lock_guard guard(*target.shared());
+    return apply_guarded(operation, type, size, buffers);
+  }
+  const std::array<iovec, 3> parts = {{{const_cast<std::byte*>(buffers.operands), size},
+                                       {const_cast<std::byte*>(buffers.comparands), size},
+                                       {buffers.results, size}}};
+  const auto if_used = [](const iovec& part) { return Segments(&part, part.iov_base ? 1 : 0); };
+  const RemoteRange range{remote.start(), size, target.part().memory};
+  target.post([&](PeerId peer, void* context) {
+    return Process::get().endpoint().atomic({peer,
+                                             operation,
+                                             type,
+                                             if_used(parts[0]),
+                                             if_used(parts[1]),
+                                             if_used(parts[2]),
+                                             {&range, 1},
+                                             0,
+                                             context,
+                                             window_flags});
+  });
+  if (buffers.results != nullptr) remote.window().targets().flush(target);
+}
 
-void post_atomics(Transfer& transfer, const RemoteBuffer& target, AtomicOperation operation,
-                  AtomicType type, const AtomicArrays& arrays) {
-  target.for_each_batch(arrays.size, max_atomic_size, [&](const RemoteBuffer::Batch& batch) {
-    const auto part_of = [&](const std::byte* array, iovec& part) {
-      if (array == nullptr) return Segments{};
-      part = {const_cast<std::byte*>(array) + batch.offset, batch.size};
-      return Segments{&part, 1};
-    };
-    std::array<iovec, 3> parts{};
-    transfer.post([&](PeerId peer, void* context) {
-      return Process::get().endpoint().atomic(
-          {peer, operation, type, part_of(arrays.operands, parts[0]),
-           part_of(arrays.comparands, parts[1]), part_of(arrays.results, parts[2]), batch.ranges, 0,
-           context});
-    });
+/// The guard is let go now and then, since others spin on it.
+void update_mapped(const RemoteBuffer& remote, const Batcher::Action& action, std::size_t size) {
+  const Target& target = remote.target();
+  std::unique_lock guard(*target.shared());
+  std::size_t held_for = 0;
+  remote.for_each_piece(size, [&](const RemoteBuffer::Piece& piece) {
+    for (std::size_t done = 0; done != piece.size;) {
+      const std::size_t part = std::min(piece.size - done, max_batch_size);
+      const auto at = [&](auto* array) { return array ? array + piece.offset + done : array; };
+      apply_guarded(action.operation, action.type, part,
+                    {target.place_of(piece.address + done), at(action.operands), nullptr,
+                     at(action.results)});
+      done += part;
+      if ((held_for += part) < max_batch_size) continue;
+      held_for = 0;
+      guard.unlock();
+      guard.lock();
+    }
   });
 }
 
-// Open MPI's own components give a single old value at once, and programs have come to rely on it.
-void await_old_value(const RemoteBuffer& target) { target.window().targets().flush(target.rank()); }
-
-/// Calls `change` on the target's packed bytes, and stores them if it gives true.
+/// Calls `change` on the target's packed bytes, and stores the first `size` if it gives true.
 template <typename Change>
-void update_under_lock(const RemoteBuffer& target, std::size_t size, Change change) {
-  Targets& targets = target.window().targets();
-  Bytes values(size);
-  const auto move_values = [&](auto post) {
-    const int posted = code_of([&] {
-      Transfer::run(target, nullptr,
-                    [&](Transfer& transfer) { post(transfer, target, values.data(), size); });
-    });
-    targets.flush(target.rank());
+void update_under_lock(const RemoteBuffer& remote, std::size_t size, Change change) {
+  Targets& targets = remote.window().targets();
+  Bytes values(remote.size());
+  // The operations that were started use `values` even if a later one was not.
+  const auto complete = [&](auto move) {
+    const int posted = code_of(move);
+    targets.flush(remote.target());
     check(posted);
   };
-  targets.flush(target.rank());  // Accumulates keep their order.
-  RemoteLock lock(targets, target.rank(), RemoteLock::Word::accumulate);
+  targets.flush(remote.target());  // Accumulates keep their order.
+  RemoteLock lock(remote.target(), RemoteLock::Word::accumulate);
   lock.lock(true);
   const int code = code_of([&] {
-    move_values(post_get);
-    if (change(values)) move_values(post_put);
+    complete([&] { get(Buffer(values.data(), values.size(), MPI_BYTE), remote, nullptr); });
+    values.resize(size);
+    if (!change(values)) return;
+    complete([&] { put(Buffer(values.data(), size, MPI_BYTE), remote, nullptr); });
   });
   lock.unlock(true);
   check(code);
@@ -80,9 +105,9 @@ void reduce_packed(const Bytes& operands, Bytes& totals, MPI_Datatype element, M
   Buffer(combined.data(), count, element).pack(totals);
 }
 
-void accumulate_under_lock(const RemoteBuffer& target, std::size_t size, const Buffer& origin,
+void accumulate_under_lock(const RemoteBuffer& remote, std::size_t size, const Buffer& origin,
                            const Buffer* result, MPI_Datatype element, MPI_Op op) {
-  update_under_lock(target, size, [&](Bytes& values) {
+  update_under_lock(remote, size, [&](Bytes& values) {
     if (result != nullptr) result->unpack(values);
     if (op == MPI_NO_OP) return false;
     Bytes operands(size);
@@ -106,34 +131,51 @@ int weft_osc_accumulate(const void* origin, int count, MPI_Datatype type, void* 
                         int target_count, MPI_Datatype target_type, MPI_Op op, MPI_Win window,
                         MPI_Request* request) noexcept {
   return code_of([&] {
-    const RemoteBuffer target(Window::of(window), rank, displacement, target_count, target_type);
+    const RemoteBuffer remote(Window::of(window), rank, displacement, target_count, target_type);
     const bool fetches = result_type != nullptr;
     const bool changes = op != MPI_NO_OP;  // Otherwise the origin's arguments mean nothing.
     const Buffer from = changes ? Buffer(origin, count, type) : Buffer();
     Buffer into = fetches ? Buffer(result, result_count, result_type) : Buffer();
-    const std::size_t size = changes ? from.size() : target.size();
-    if (size > target.size() || (fetches && size > into.size())) throw MpiError{MPI_ERR_TRUNCATE};
+    const std::size_t size = changes ? from.size() : remote.size();
+    if (size > remote.size() || (fetches && size > into.size())) throw MpiError{MPI_ERR_TRUNCATE};
     if (request != nullptr) *request = weft_host_completed_request();
     if (size == 0 || (!changes && !fetches)) return;
 
     MPI_Datatype element = weft_host_element_type(target_type);
     if (element == nullptr) throw MpiError{MPI_ERR_TYPE};
-    const std::optional<weft::AtomicType> atomic_type = atomic_type_of(element);
-    if (!atomic_type) {
-      return accumulate_under_lock(target, size, from, fetches ? &into : nullptr, element, op);
+    const std::optional<AtomicNames> names = atomic_names_of(element, op);
+    if (!names) {
+      return accumulate_under_lock(remote, size, from, fetches ? &into : nullptr, element, op);
     }
-    const std::optional<weft::AtomicOperation> operation = atomic_operation_of(op);
-    if (!operation || weft::atomic_element_size(*operation, *atomic_type) == 0) {
-      throw MpiError{MPI_ERR_OP};
+    const bool is_one_element = remote.size() == weft_host_type_size(element);
+    if (is_one_element && request == nullptr && !from.packer() && !into.packer()) {
+      return update_element(remote, names->operation, names->type,
+                            {nullptr, from.start(), nullptr, into.start()});
     }
-    Transfer::run(target, request, [&](Transfer& transfer) {
-      post_atomics(transfer, target, *operation, *atomic_type,
-                   {.operands = changes ? transfer.source(from) : nullptr,
-                    .results = fetches ? transfer.sink(std::move(into), size) : nullptr,
-                    .size = size});
+    Transfer::run(remote, request, [&](Transfer& transfer) {
+      const Batcher::Action action{names->operation, names->type,
+                                   changes ? transfer.source(from) : nullptr,
+                                   fetches ? transfer.sink(std::move(into), size) : nullptr};
+      if (remote.target().is_mapped()) return update_mapped(remote, action, size);
+      Batcher batcher(transfer, action);
+      remote.for_each_piece(size, [&](const RemoteBuffer::Piece& piece) { batcher.add(piece); });
+      batcher.finish();
     });
-    if (fetches && request == nullptr && size == weft_host_type_size(element))
-      await_old_value(target);
+  });
+}
+
+int weft_osc_fetch_and_op(const void* origin, void* result, MPI_Datatype type, int rank,
+                          MPI_Aint displacement, MPI_Op op, MPI_Win window) noexcept {
+  return code_of([&] {
+    const std::optional<AtomicNames> names = atomic_names_of(type, op);
+    if (!names) {
+      return weft_osc_accumulate(origin, 1, type, result, 1, type, rank, displacement, 1, type, op,
+                                 window, nullptr);
+    }
+    update_element({Window::of(window), rank, displacement, 1, type}, names->operation, names->type,
+                   {nullptr, op != MPI_NO_OP ? static_cast<const std::byte*>(origin) : nullptr,
+                    nullptr, static_cast<std::byte*>(result)});
+    return MPI_SUCCESS;
   });
 }
 
@@ -141,23 +183,22 @@ int weft_osc_compare_and_swap(const void* origin, const void* comparand, void* r
                               MPI_Datatype type, int rank, MPI_Aint displacement,
                               MPI_Win window) noexcept {
   return code_of([&] {
-    const RemoteBuffer target(Window::of(window), rank, displacement, 1, type);
-    if (!weft_host_is_contiguous(type, 1)) throw MpiError{MPI_ERR_TYPE};
-    const AtomicArrays arrays{static_cast<const std::byte*>(origin),
-                              static_cast<const std::byte*>(comparand),
-                              static_cast<std::byte*>(result), target.size()};
+    const RemoteBuffer remote(Window::of(window), rank, displacement, 1, type);
     MPI_Datatype element = weft_host_element_type(type);
-    if (element == nullptr) throw MpiError{MPI_ERR_TYPE};
-    if (const std::optional<weft::AtomicType> atomic_type = atomic_type_of(element)) {
-      Transfer::run(target, nullptr, [&](Transfer& transfer) {
-        post_atomics(transfer, target, weft::AtomicOperation::swap_if_equal, *atomic_type, arrays);
-      });
-      return await_old_value(target);
+    if (element == nullptr || remote.size() != weft_host_type_size(element) ||
+        !remote.is_contiguous()) {
+      throw MpiError{MPI_ERR_TYPE};
     }
-    update_under_lock(target, arrays.size, [&](Bytes& value) {
-      const bool equal = std::equal(value.begin(), value.end(), arrays.comparands);
-      const Bytes old = std::exchange(value, {arrays.operands, arrays.operands + arrays.size});
-      std::ranges::copy(old, arrays.results);
+    const weft::AtomicBuffers buffers{nullptr, static_cast<const std::byte*>(origin),
+                                      static_cast<const std::byte*>(comparand),
+                                      static_cast<std::byte*>(result)};
+    if (const std::optional<AtomicNames> names = atomic_names_of(element, MPI_REPLACE)) {
+      return update_element(remote, weft::AtomicOperation::swap_if_equal, names->type, buffers);
+    }
+    update_under_lock(remote, remote.size(), [&](Bytes& value) {
+      const bool equal = std::equal(value.begin(), value.end(), buffers.comparands);
+      const Bytes old = std::exchange(value, {buffers.operands, buffers.operands + remote.size()});
+      std::ranges::copy(old, buffers.results);
       return equal;
     });
   });

@@ -8,10 +8,6 @@
 
 namespace weft::ompi {
 
-bool ActiveEpochs::admits(int rank) const {
-  return fenced_ || (accessing_ && std::ranges::binary_search(accessed_, rank));
-}
-
 void ActiveEpochs::notify(int rank, Tag tag) {
   check(weft_pml_send(nullptr, 0, MPI_BYTE, rank, tag, weft_standard_send,
                       targets_.communicator().handle()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "plugin/ompi/osc/targets.hpp"
@@ -12,10 +13,12 @@ class ActiveEpochs {
  public:
   explicit ActiveEpochs(Targets& targets) : targets_(targets) {}
 
-  bool admits(int rank) const;
+  bool admits(int rank) const {
+    return fenced_ || (accessing_ && std::ranges::binary_search(accessed_, rank));
+  }
   bool is_accessing() const { return accessing_; }
   /// A fence opens an epoch only if no other kind follows it.
-  void leave_fence() { fenced_ = false; }
+  void leave_fence() { fenced_.store(false, std::memory_order_relaxed); }
 
   /// Works during MPI_Finalize too, which frees the windows that are left.
   void barrier();

@@ -5,7 +5,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "plugin/ompi/host/host.h"
+#include "plugin/ompi/error.hpp"
+#include "plugin/ompi/process.hpp"
 
 namespace weft::ompi {
 namespace {
@@ -21,8 +22,6 @@ std::optional<AtomicType> by_size(std::size_t size,
   }
   return std::nullopt;
 }
-
-}  // namespace
 
 std::optional<AtomicType> atomic_type_of(MPI_Datatype element) {
   using enum AtomicType;
@@ -60,6 +59,32 @@ std::optional<AtomicOperation> atomic_operation_of(MPI_Op op) {
     if (named == op) return operation;
   }
   return std::nullopt;
+}
+
+/// Loops ask the same again and again. The handles of predefined types and operations never change.
+struct Answer {
+  MPI_Datatype element = nullptr;
+  MPI_Op op = nullptr;
+  AtomicNames names{};
+};
+
+[[gnu::noinline]] std::optional<AtomicNames> look_up(MPI_Datatype element, MPI_Op op) {
+  const std::optional<AtomicType> type = atomic_type_of(element);
+  if (!type) return std::nullopt;
+  const std::optional<AtomicOperation> operation = atomic_operation_of(op);
+  if (!operation || atomic_element_size(*operation, *type) == 0) throw MpiError{MPI_ERR_OP};
+  return AtomicNames{*operation, *type};
+}
+
+}  // namespace
+
+std::optional<AtomicNames> atomic_names_of(MPI_Datatype element, MPI_Op op) {
+  static Answer last;
+  if (Process::is_threaded()) return look_up(element, op);
+  if (last.element == element && last.op == op) return last.names;
+  const std::optional<AtomicNames> names = look_up(element, op);
+  if (names) last = {element, op, *names};
+  return names;
 }
 
 }  // namespace weft::ompi

@@ -9,7 +9,12 @@
 // MPI's types and operations as those of Weft's atomics, where it has them.
 namespace weft::ompi {
 
-std::optional<AtomicType> atomic_type_of(MPI_Datatype element);
-std::optional<AtomicOperation> atomic_operation_of(MPI_Op op);
+struct AtomicNames {
+  AtomicOperation operation;
+  AtomicType type;
+};
+
+/// Empty if Weft's atomics lack the type. Throws if the operation is not defined for it.
+std::optional<AtomicNames> atomic_names_of(MPI_Datatype element, MPI_Op op);
 
 }  // namespace weft::ompi

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <map>
 #include <mutex>
+#include <vector>
 
 #include "plugin/ompi/osc/targets.hpp"
 
@@ -15,9 +15,11 @@ class PassiveEpochs {
  public:
   explicit PassiveEpochs(Targets& targets) : targets_(targets) {}
 
-  bool is_open() const;
-  /// Whether an epoch covers the rank. If so, its lock is held on return.
-  bool admit(int rank);
+  bool is_open() const { return all_ != LockMode::none || single_locks_ != 0; }
+  /// Whether an epoch covers the target. If so, its lock is held on return.
+  [[gnu::always_inline]] bool admit(Target& target) {
+    return target.lock_mode() != LockMode::none || admit_under_lock_all(target);
+  }
 
   void lock(int rank, bool exclusive, int assertions);
   void unlock(int rank);
@@ -25,15 +27,15 @@ class PassiveEpochs {
   void unlock_all();
 
  private:
-  enum class Mode : std::uint8_t { none, unchecked, shared, exclusive };
-
-  void acquire(int rank, Mode mode);
-  void release(int rank, Mode mode);
+  bool admit_under_lock_all(Target& target);
+  static bool acquire(Target& target, LockMode mode);
+  static void release(Target& target, LockMode mode);
 
   Targets& targets_;
-  mutable std::mutex mutex_;  // Never held while waiting: another thread may have to unlock first.
-  std::map<int, Mode> held_;
-  Mode all_ = Mode::none;
+  std::atomic<LockMode> all_{LockMode::none};
+  std::atomic<int> single_locks_{0};
+  std::mutex mutex_;  // Never held while waiting: another thread may have to unlock first.
+  std::vector<Target*> held_for_all_;
 };
 
 }  // namespace weft::ompi

@@ -1,5 +1,7 @@
 #include "plugin/ompi/osc/remote_lock.hpp"
 
+#include <mutex>
+
 namespace weft::ompi {
 namespace {
 
@@ -29,18 +31,26 @@ void RemoteLock::unlock(bool exclusive) {
 std::uint64_t RemoteLock::apply(AtomicOperation operation, std::uint64_t operand) {
   std::uint64_t unlocked = 0;
   std::uint64_t old = 0;
+  const std::size_t offset = static_cast<std::size_t>(word_) * sizeof old;
+  if (SharedMemory* shared = target_.shared()) {
+    const auto bytes = [](std::uint64_t& word) { return reinterpret_cast<std::byte*>(&word); };
+    const std::lock_guard guard(*shared);
+    apply_guarded(operation, AtomicType::uint64, sizeof old,
+                  {words_in(*shared) + offset, bytes(operand), bytes(unlocked), bytes(old)});
+    return old;
+  }
   const std::array<iovec, 3> words = {
       {{&operand, sizeof operand}, {&unlocked, sizeof unlocked}, {&old, sizeof old}}};
-  const RemoteRange range{static_cast<std::uint64_t>(word_) * sizeof old, sizeof old,
-                          targets_[rank_].locks};
-  targets_.run(rank_, [&](PeerId peer, void* context) {
+  const RemoteRange range{offset, sizeof old, target_.part().locks};
+  target_.run([&](PeerId peer, void* context) {
     return Process::get().endpoint().atomic({.peer = peer,
                                              .operation = operation,
                                              .operands = {&words[0], 1},
                                              .comparands = {&words[1], 1},
                                              .results = {&words[2], 1},
                                              .ranges = {&range, 1},
-                                             .context = context});
+                                             .context = context,
+                                             .flags = window_flags});
   });
   return old;
 }

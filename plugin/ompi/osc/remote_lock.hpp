@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "plugin/ompi/osc/targets.hpp"
+#include "plugin/ompi/osc/target.hpp"
 
 namespace weft::ompi {
 
@@ -12,10 +12,14 @@ namespace weft::ompi {
 class RemoteLock {
  public:
   enum class Word : std::uint8_t { window, accumulate };
-  /// What each rank exposes as Target::locks.
+  /// What each rank exposes as WindowPart::locks.
   using Words = std::array<std::uint64_t, 2>;
 
-  RemoteLock(Targets& targets, int rank, Word word) : targets_(targets), rank_(rank), word_(word) {}
+  static std::byte* words_in(const SharedMemory& shared) {
+    return shared.data() + shared.size() - sizeof(Words);
+  }
+
+  RemoteLock(Target& target, Word word) : target_(target), word_(word) {}
 
   void lock(bool exclusive);
   void unlock(bool exclusive);
@@ -23,8 +27,7 @@ class RemoteLock {
  private:
   std::uint64_t apply(AtomicOperation operation, std::uint64_t operand);
 
-  Targets& targets_;
-  int rank_;
+  Target& target_;
   Word word_;
 };
 

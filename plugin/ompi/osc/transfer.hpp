@@ -1,8 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
-#include "plugin/ompi/buffer.hpp"
 #include "plugin/ompi/osc/remote_buffer.hpp"
 
 namespace weft::ompi {
@@ -14,8 +14,10 @@ class WindowRequest;
 class Transfer final : private Completer {
  public:
   /// Has `start` begin the operations. Unless `request` is null, it gets one for their end.
-  static void run(const RemoteBuffer& target, MPI_Request* request,
+  static void run(const RemoteBuffer& remote, MPI_Request* request,
                   const std::function<void(Transfer&)>& start);
+
+  Target& target() const { return target_; }
 
   /// The packed bytes of `origin`, which stay until the transfer ends.
   std::byte* source(const Buffer& origin);
@@ -27,7 +29,7 @@ class Transfer final : private Completer {
   void post(Start start) {
     Process::get().progress_until([this] { return holders_ <= most_operations; });
     ++holders_;
-    const Status status = Process::get().insist([&] { return start(peer_, context()); });
+    const Status status = Process::get().insist([&] { return start(target_.peer(), context()); });
     if (status != Status::ok) end(status, {});
   }
 
@@ -35,16 +37,13 @@ class Transfer final : private Completer {
   /// Bounds the memory that a type of many pieces takes.
   static constexpr std::size_t most_operations = 1024;
 
-  Transfer(Targets& targets, int rank)
-      : targets_(targets), rank_(rank), peer_(targets.communicator().peer(rank)) {}
+  explicit Transfer(Target& target) : target_(target) {}
   ~Transfer() = default;
 
   void end(Status status, const Receipt& receipt) override;
   void release();
 
-  Targets& targets_;
-  int rank_;
-  PeerId peer_;
+  Target& target_;
   std::atomic<std::size_t> holders_{1};
   std::atomic<int> error_{MPI_SUCCESS};
   WindowRequest* request_ = nullptr;
@@ -52,9 +51,5 @@ class Transfer final : private Completer {
   std::vector<std::byte> to_unpack_;
   Buffer unpacked_;
 };
-
-/// Has the transfer write or read the first `size` bytes of the target.
-void post_put(Transfer& transfer, const RemoteBuffer& target, std::byte* from, std::size_t size);
-void post_get(Transfer& transfer, const RemoteBuffer& target, std::byte* into, std::size_t size);
 
 }  // namespace weft::ompi

@@ -1,7 +1,6 @@
 // A window's life, and the calls that synchronise on it.
 #include "plugin/ompi/osc/window.hpp"
 
-#include "plugin/ompi/error.hpp"
 #include "plugin/ompi/host/entry.h"
 
 namespace weft::ompi {
@@ -15,25 +14,27 @@ MPI_Comm private_copy_of(MPI_Comm communicator) {
   return copy;
 }
 
-void* allocate_for(const Window::Options& options) {
+// A rank that fails still meets the others, so that they fail too and do not hang.
+SharedMemory allocate_for(const Window::Options& options, MPI_Comm communicator) {
   constexpr std::size_t cache_line = 64;
-  void* memory = nullptr;
-  if (options.flavor == MPI_WIN_FLAVOR_ALLOCATE && options.size != 0 &&
-      posix_memalign(&memory, std::max(options.alignment, cache_line), options.size) != 0) {
-    throw std::bad_alloc();
-  }
-  return memory;
+  const std::size_t size = options.flavor == MPI_WIN_FLAVOR_ALLOCATE ? options.size : 0;
+  Result<SharedMemory> shared = SharedMemory::allocate(
+      (size + cache_line - 1) / cache_line * cache_line + sizeof(RemoteLock::Words),
+      options.alignment);
+  if (shared) return std::move(*shared);
+  log_line(LogLevel::error, "cannot make a window: " + shared.error().message);
+  const Targets none(communicator, {});
+  throw MpiError{MPI_ERR_NO_MEM};
 }
 
-RegionKey expose_memory(void* start, std::size_t size) {
-  const Result<RegionKey> key = Process::get().regions().expose(
-      {.start = start, .size = size, .remote_read = true, .remote_write = true, .remote_base = 0});
-  if (!key) throw MpiError{Process::get().directory().error_code(key.error().message)};
-  return *key;
+template <typename T>
+T value_of(const Result<T>& result) {
+  if (!result) throw MpiError{Process::get().directory().error_code(result.error().message)};
+  if constexpr (!std::is_void_v<T>) return *result;
 }
 
 template <typename Body>
-int with_window(MPI_Win handle, Body body) noexcept {
+[[gnu::always_inline]] inline int with_window(MPI_Win handle, Body body) noexcept {
   return code_of([&] { body(Window::of(handle)); });
 }
 
@@ -49,32 +50,37 @@ ActiveEpochs& to_activate(Window& window) {
   return window.active();
 }
 
-// A program may flush in a loop until a peer has changed its memory, so each flush makes progress.
-Targets& to_flush(Window& window) {
-  if (!window.passive().is_open()) throw MpiError{MPI_ERR_RMA_SYNC};
-  Process::get().progress();
-  return window.targets();
+void check_rank(Window& window, int rank) {
+  if (rank < 0 || rank >= window.targets().count()) throw MpiError{MPI_ERR_RANK};
 }
 
 }  // namespace
 
-ExposedMemory::ExposedMemory(void* start, std::size_t size) : key_(expose_memory(start, size)) {}
+ExposedMemory::ExposedMemory(void* start, std::size_t size, SharedMemory& guard) {
+  RegionTable& regions = Process::get().regions();
+  key_ = value_of(regions.expose(
+      {.start = start, .size = size, .remote_read = true, .remote_write = true, .remote_base = 0}));
+  value_of(regions.guard_atomics(key_, guard));
+  value_of(regions.pin(key_));
+}
 
 Window::Window(const Options& options)
     : handle_(options.handle),
       is_dynamic_(options.flavor == MPI_WIN_FLAVOR_DYNAMIC),
       communicator_(private_copy_of(options.communicator)),
-      allocated_(allocate_for(options)),
-      base_(options.flavor == MPI_WIN_FLAVOR_CREATE ? options.base : allocated_.get()),
-      memory_(base_, options.size),
-      locks_(lock_words_.data(), sizeof lock_words_),
-      targets_(communicator_.get(),
-               {memory_.key(), locks_.key(), is_dynamic_ ? INT64_MAX : options.size,
-                static_cast<std::uint64_t>(options.unit)}) {}
+      shared_(allocate_for(options, communicator_.get())),
+      base_(options.flavor == MPI_WIN_FLAVOR_ALLOCATE && options.size != 0 ? shared_.data()
+                                                                           : options.base),
+      memory_(base_, options.size, shared_),
+      locks_(RemoteLock::words_in(shared_), sizeof(RemoteLock::Words), shared_),
+      targets_(
+          communicator_.get(),
+          {{memory_.key(), locks_.key(), is_dynamic_ ? INT64_MAX : options.size,
+            static_cast<std::uint64_t>(std::max(options.unit, 1))},
+           {&shared_, is_dynamic_ ? std::nullopt : std::optional(static_cast<std::byte*>(base_))},
+           options.flavor == MPI_WIN_FLAVOR_ALLOCATE}) {}
 
-void Window::admit(int rank) {
-  if (!active_.admits(rank) && !passive_.admit(rank)) throw MpiError{MPI_ERR_RMA_SYNC};
-}
+void Window::make_progress() { Process::get().progress(); }
 
 void Window::attach(void* start, std::size_t size) {
   if (!is_dynamic_) throw MpiError{MPI_ERR_RMA_FLAVOR};
@@ -147,12 +153,16 @@ int weft_osc_test(MPI_Win window, int* ended) noexcept {
 
 int weft_osc_lock(int type, int rank, int assertions, MPI_Win window) noexcept {
   return with_window(window, [&](Window& own) {
+    check_rank(own, rank);
     to_lock(own).lock(rank, type == MPI_LOCK_EXCLUSIVE, assertions);
   });
 }
 
 int weft_osc_unlock(int rank, MPI_Win window) noexcept {
-  return with_window(window, [&](Window& own) { own.passive().unlock(rank); });
+  return with_window(window, [&](Window& own) {
+    check_rank(own, rank);
+    own.passive().unlock(rank);
+  });
 }
 
 int weft_osc_lock_all(int assertions, MPI_Win window) noexcept {
@@ -165,13 +175,32 @@ int weft_osc_unlock_all(MPI_Win window) noexcept {
 
 int weft_osc_flush(int rank, MPI_Win window) noexcept {
   return with_window(window, [&](Window& own) {
-    if (rank < 0 || rank >= own.targets().count()) throw MpiError{MPI_ERR_RANK};
-    to_flush(own).flush(rank);
+    check_rank(own, rank);
+    const Target& target = own.targets()[rank];
+    own.prepare_flush(target.is_idle());
+    own.targets().flush(target);
   });
 }
 
 int weft_osc_flush_all(MPI_Win window) noexcept {
-  return with_window(window, [](Window& own) { to_flush(own).flush_all(); });
+  return with_window(window, [](Window& own) {
+    own.prepare_flush(own.targets().is_idle());
+    own.targets().flush_all();
+  });
+}
+
+int weft_osc_query_mapped(MPI_Win window, int rank, size_t* size, int* unit, void** base) noexcept {
+  return with_window(window, [&](Window& own) {
+    Targets& targets = own.targets();
+    if (rank == MPI_PROC_NULL) {
+      for (rank = 0; rank + 1 != targets.count() && targets.part(rank).size == 0;) ++rank;
+    }
+    check_rank(own, rank);
+    const Target& target = targets[rank];
+    *size = target.is_mapped() ? target.part().size : 0;
+    *unit = static_cast<int>(target.part().unit);
+    *base = *size != 0 ? target.place_of(0) : nullptr;
+  });
 }
 
 int weft_osc_sync(MPI_Win) noexcept {

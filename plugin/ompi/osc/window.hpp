@@ -1,7 +1,6 @@
 #pragma once
 
-#include <cstdlib>
-
+#include "plugin/ompi/error.hpp"
 #include "plugin/ompi/osc/active_epochs.hpp"
 #include "plugin/ompi/osc/passive_epochs.hpp"
 #include "plugin/ompi/osc/remote_lock.hpp"
@@ -11,7 +10,7 @@ namespace weft::ompi {
 /// Memory that peers may read and write for as long as this lives.
 class ExposedMemory {
  public:
-  ExposedMemory(void* start, std::size_t size);
+  ExposedMemory(void* start, std::size_t size, SharedMemory& guard);
   ExposedMemory(const ExposedMemory&) = delete;
   ExposedMemory& operator=(const ExposedMemory&) = delete;
   ~ExposedMemory() { std::ignore = Process::get().regions().withdraw(key_); }
@@ -22,7 +21,8 @@ class ExposedMemory {
   RegionKey key_;
 };
 
-/// A window. Its owner's endpoint serves the accesses, from the service thread if need be.
+/// A window. Its memory is a pinned region. Its lock words, and the memory too if Weft allocates
+/// it, are shared with the ranks of the node.
 class Window {
  public:
   struct Options {
@@ -48,7 +48,19 @@ class Window {
   PassiveEpochs& passive() { return passive_; }
 
   /// Throws unless an epoch allows an access to the rank.
-  void admit(int rank);
+  [[gnu::always_inline]] Target& admit(int rank) {
+    Target& target = targets_[rank];
+    if (!passive_.admit(target) && !active_.admits(rank)) throw MpiError{MPI_ERR_RMA_SYNC};
+    return target;
+  }
+  /// Throws outside a passive epoch. A program may flush in a loop until a peer has changed its
+  /// memory, so flushes with nothing to wait for make progress too. Not each does: that would cost
+  /// more than a store to mapped memory.
+  [[gnu::always_inline]] void prepare_flush(bool is_idle) {
+    constexpr unsigned flushes_per_progress = 32;
+    if (!passive_.is_open()) throw MpiError{MPI_ERR_RMA_SYNC};
+    if (is_idle && add_for_threads(idle_flushes_, 1) % flushes_per_progress == 0) make_progress();
+  }
   void attach(void* start, std::size_t size);
   void detach(const void* start);
 
@@ -56,21 +68,20 @@ class Window {
   struct FreeCommunicator {
     void operator()(MPI_Comm communicator) const { weft_host_free_communicator(communicator); }
   };
-  struct FreeMemory {
-    void operator()(void* memory) const { std::free(memory); }
-  };
+
+  [[gnu::noinline]] static void make_progress();
 
   MPI_Win handle_;
   bool is_dynamic_;
   std::unique_ptr<std::remove_pointer_t<MPI_Comm>, FreeCommunicator> communicator_;
-  std::unique_ptr<void, FreeMemory> allocated_;
+  SharedMemory shared_;
   void* base_;
-  RemoteLock::Words lock_words_{};
   ExposedMemory memory_;
   ExposedMemory locks_;
   Targets targets_;
   ActiveEpochs active_{targets_};
   PassiveEpochs passive_{targets_};
+  std::atomic<unsigned> idle_flushes_{0};
 };
 
 }  // namespace weft::ompi
