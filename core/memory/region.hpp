@@ -54,6 +54,23 @@ struct Region {
     Piece& piece = std::prev(next)->second;
     return piece.holds(address, size) ? &piece : nullptr;
   }
+  /// The piece with the range's first byte, if it and those that adjoin it hold all of the range,
+  /// and were there in `admitted`.
+  const Piece* start_of(std::uint64_t address, std::uint64_t size,
+                        Generation admitted = ~Generation{0}) {
+    if (const Piece* whole = piece_with(address, size)) {
+      return whole->since <= admitted ? whole : nullptr;
+    }
+    const auto after = attached.upper_bound(address);
+    if (after == attached.begin() || !std::prev(after)->second.holds(address, 1)) return nullptr;
+    std::uint64_t end = std::prev(after)->first;
+    for (auto next = std::prev(after); next != attached.end(); ++next) {
+      if (next->first != end || next->second.since > admitted) break;
+      end += next->second.size;
+      if (end - address >= size) return &std::prev(after)->second;
+    }
+    return nullptr;
+  }
 };
 
 }  // namespace weft::memory

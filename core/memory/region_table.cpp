@@ -169,8 +169,8 @@ std::optional<memory::Lease> RegionTable::Impl::lease(std::span<const RemoteRang
     const auto found = regions_.find(range.key);
     if (found == regions_.end()) return std::nullopt;
     Region& region = found->second;
-    const Piece* piece = region.piece_with(range.address, range.size);
-    if (piece == nullptr || piece->since > admitted || !region.rights.include(needed)) {
+    const Piece* piece = region.start_of(range.address, range.size, admitted);
+    if (piece == nullptr || !region.rights.include(needed)) {
       return std::nullopt;
     }
     lease.guards.at(lease.memory.parts().size()) = region.guard;

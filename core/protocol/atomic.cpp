@@ -23,6 +23,12 @@ constexpr bool is_integer_element =
 template <typename T>
 constexpr bool is_ordered_element = is_integer_element<T> || std::is_floating_point_v<T>;
 
+template <typename Value, typename Index = std::int32_t>
+struct [[gnu::packed]] Located {
+  Value value;
+  Index index;
+};
+
 /// Calls `visit` with a value of the C++ type that stands for `type`; not at all for no type.
 template <typename Visitor>
 [[gnu::always_inline]] inline void visit_element_type(AtomicType type, Visitor visit) {
@@ -61,16 +67,33 @@ template <typename Visitor>
       return visit(static_cast<__int128>(0));
     case uint128:
       return visit(Unsigned128{});
+    case int32_at_int32:
+      return visit(Located<std::int32_t>{});
+    case int64_at_int32:
+      return visit(Located<std::int64_t>{});
+    case float32_at_int32:
+      return visit(Located<float>{});
+    case float64_at_int32:
+      return visit(Located<double>{});
+    case long_double_at_int32:
+      return visit(Located<long double>{});
+    case float32_at_float32:
+      return visit(Located<float, float>{});
+    case float64_at_float64:
+      return visit(Located<double, double>{});
   }
   // NOLINTEND(bugprone-branch-clone)
 }
 
 /// Integers wrap, signed ones too.
 template <typename T>
-using WrappingArithmetic = std::conditional_t<is_integer_element<T>, Unsigned128, T>;
+using WrappingArithmetic =
+    std::conditional_t<is_integer_element<T>,
+                       std::conditional_t<sizeof(T) <= 8, std::uint64_t, Unsigned128>, T>;
 
 template <typename T>
-std::optional<T> bitwise_update(AtomicOperation operation, T target, T operand, T mask) {
+[[gnu::always_inline]] inline std::optional<T> bitwise_update(AtomicOperation operation, T target,
+                                                              T operand, T mask) {
   using enum AtomicOperation;
   if constexpr (is_integer_element<T>) {
     if (operation == bitwise_or) return static_cast<T>(target | operand);
@@ -83,7 +106,8 @@ std::optional<T> bitwise_update(AtomicOperation operation, T target, T operand, 
 
 /// Whether an operation that stores its operand, or nothing, stores it.
 template <typename T>
-bool stores_operand(AtomicOperation operation, T target, T operand, T comparand) {
+[[gnu::always_inline]] inline bool stores_operand(AtomicOperation operation, T target, T operand,
+                                                  T comparand) {
   using enum AtomicOperation;
   if constexpr (is_ordered_element<T>) {
     if (operation == min) return operand < target;
@@ -121,6 +145,20 @@ template <typename T>
       if (stores_operand(operation, target, operand, comparand)) return operand;
       return bitwise_update(operation, target, operand, comparand);
   }
+}
+
+template <typename Value, typename Index>
+std::optional<Located<Value, Index>> updated_value(AtomicOperation operation,
+                                                   Located<Value, Index> target,
+                                                   Located<Value, Index> operand,
+                                                   Located<Value, Index>) {
+  using enum AtomicOperation;
+  const bool wins_tie = operand.value == target.value && operand.index < target.index;
+  if (operation == write || (operation == min && (operand.value < target.value || wins_tie)) ||
+      (operation == max && (operand.value > target.value || wins_tie))) {
+    return operand;
+  }
+  return std::nullopt;
 }
 
 template <typename T>
@@ -165,6 +203,7 @@ T update_element(AtomicOperation operation, std::byte* target, T operand, T comp
 template <typename T>
 bool is_defined_for(AtomicOperation operation) {
   using enum AtomicOperation;
+  if (std::is_class_v<T>) return operation <= max || operation == read || operation == write;
   switch (operation) {
     case bitwise_or:
     case bitwise_and:
@@ -184,11 +223,10 @@ bool is_defined_for(AtomicOperation operation) {
 }
 
 template <typename T>
-[[gnu::always_inline]] inline void update_plainly(AtomicOperation operation, std::size_t size,
-                                                  AtomicBuffers buffers) {
-  for (std::size_t offset = 0; offset < size; offset += sizeof(T)) {
-    T old;
-    std::memcpy(&old, buffers.target + offset, sizeof old);
+void update_plainly(AtomicOperation operation, const AtomicBuffers& buffers, std::size_t from,
+                    std::size_t until) {
+  for (std::size_t offset = from; offset < until; offset += sizeof(T)) {
+    const T old = load_element<T>(buffers.target, offset);
     if (const auto value = updated_value(operation, old, load_element<T>(buffers.operands, offset),
                                          load_element<T>(buffers.comparands, offset))) {
       std::memcpy(buffers.target + offset, &*value, sizeof(T));
@@ -197,23 +235,55 @@ template <typename T>
   }
 }
 
+constexpr std::size_t vector_run = 256;
+
+/// With the operation and the count fixed, and no overlap, the compiler vectorises the loop.
+template <AtomicOperation operation, typename T>
+void update_run(std::byte* __restrict target, const std::byte* __restrict operands) {
+  for (std::size_t i = 0; i != vector_run / sizeof(T); ++i) {
+    T old;
+    T operand;
+    std::memcpy(&old, target + i * sizeof(T), sizeof old);
+    std::memcpy(&operand, operands + i * sizeof(T), sizeof operand);
+    const T value = updated_value(operation, old, operand, T{}).value_or(old);
+    std::memcpy(target + i * sizeof(T), &value, sizeof value);
+  }
+}
+
+/// Updates whole runs if the operation is one of the `usual`. Gives how many bytes that was.
+template <typename T, AtomicOperation... usual>
+std::size_t update_runs(AtomicOperation operation, const AtomicBuffers& buffers, std::size_t size) {
+  void (*update)(std::byte*, const std::byte*) = nullptr;
+  ((update = operation == usual ? update_run<usual, T> : update), ...);
+  if (update == nullptr) return 0;
+  size -= size % vector_run;
+  if (buffers.results != nullptr) std::memcpy(buffers.results, buffers.target, size);
+  for (std::size_t offset = 0; offset != size; offset += vector_run) {
+    update(buffers.target + offset, buffers.operands + offset);
+  }
+  return size;
+}
+
 }  // namespace
 
-// Copies and sums are most of the work, and get loops that the compiler can vectorise.
 void apply_guarded(AtomicOperation operation, AtomicType type, std::size_t size,
                    const AtomicBuffers& buffers) noexcept {
   using enum AtomicOperation;
-  const auto [target, operands, comparands, results] = buffers;
-  if (operation == read) {
-    if (results != nullptr) std::memmove(results, target, size);
-  } else if (operation == write && results == nullptr) {
-    std::memmove(target, operands, size);
-  } else if (operation == sum && operands != nullptr && results == nullptr) {
-    const AtomicBuffers terms{target, operands, nullptr, nullptr};
-    visit_element_type(type, [&]<typename T>(T) { update_plainly<T>(sum, size, terms); });
-  } else {
-    visit_element_type(type, [&]<typename T>(T) { update_plainly<T>(operation, size, buffers); });
+  if (operation == read || (operation == write && buffers.results == nullptr)) {
+    if (buffers.results != nullptr) std::memmove(buffers.results, buffers.target, size);
+    if (operation == write) std::memmove(buffers.target, buffers.operands, size);
+    return;
   }
+  visit_element_type(type, [&]<typename T>(T) {
+    std::size_t done = 0;
+    if constexpr (std::is_arithmetic_v<T> && sizeof(T) <= sizeof(std::uint64_t)) {
+      if (size >= vector_run) {
+        done = update_runs<T, sum, min, max, bitwise_or, bitwise_and, bitwise_xor, write>(
+            operation, buffers, size);
+      }
+    }
+    update_plainly<T>(operation, buffers, done, size);
+  });
 }
 
 std::size_t atomic_element_size(AtomicOperation operation, AtomicType type) noexcept {

@@ -47,7 +47,7 @@ bool visit_blocks(memory::Region& region, std::span<const RemoteBlocks> runs, Vi
   for (const RemoteBlocks& run : runs) {
     std::uint64_t address = run.address;
     for (std::uint32_t block = 0; block != run.count; ++block, address += run.stride) {
-      const memory::Piece* piece = region.piece_with(address, run.size);
+      const memory::Piece* piece = region.start_of(address, run.size);
       if (piece == nullptr) return false;
       visit(std::span(piece->place_of(address), run.size));
     }
@@ -104,7 +104,7 @@ Status execute_word(RegionTable::Impl& regions, const WordAtomic& word, std::siz
   const memory::RegionLease lease =
       regions.lease_region(word.key, rights_for(word.operation, fetches));
   const memory::Piece* piece =
-      lease.region != nullptr ? lease.region->piece_with(word.address, size) : nullptr;
+      lease.region != nullptr ? lease.region->start_of(word.address, size) : nullptr;
   if (piece == nullptr) return Status::access_denied;
   Applier(word.operation, word.type, lease.region->guard)
       .apply({piece->place_of(word.address), size},

@@ -25,6 +25,15 @@ enum class AtomicType : std::uint8_t {
   long_double_complex,
   int128,
   uint128,
+  // A value and its index, with no gap between or after them. They take `read`, `write`, `min` and
+  // `max`, and of equal values the lower index wins.
+  int32_at_int32,
+  int64_at_int32,
+  float32_at_int32,
+  float64_at_int32,
+  long_double_at_int32,
+  float32_at_float32,
+  float64_at_float64,
 };
 
 /// What happens to each element at the target. Values are part of the wire format: only append.
@@ -59,7 +68,7 @@ constexpr bool compares(AtomicOperation operation) {
 /// Bytes in one element, or 0 if the operation is not defined for the type.
 WEFT_API std::size_t atomic_element_size(AtomicOperation operation, AtomicType type) noexcept;
 
-/// Arrays of equally many elements. None needs to be aligned.
+/// Arrays of equally many elements. None needs to be aligned, and they must not overlap.
 struct AtomicBuffers {
   std::byte* target;
   const std::byte* operands;    ///< Null for a read.

@@ -51,7 +51,7 @@ class WEFT_API RegionTable {
   Result<> withdraw(RegionKey key);
 
   /// Adds more memory to a region, with the same rights. Peers name it by its own addresses. A
-  /// range must lie within one piece, and pieces must not overlap.
+  /// range may span attached pieces that adjoin. Pieces must not overlap.
   Result<> attach(RegionKey key, void* start, std::size_t size);
   /// Withdraws the piece that was attached at `start`.
   Result<> detach(RegionKey key, const void* start);

@@ -61,6 +61,46 @@ void pairs_and_rare_types_accumulate(const Job& job) {
   expect(job.rank != 0 || exposed.complex[1] == 10 * job.size, "no complex term is lost");
 }
 
+template <typename Value, typename Index = int>
+void expect_locations(const Job& job, MPI_Datatype type) {
+  struct Pair {
+    Value value;
+    Index rank;
+  };
+  constexpr int count = 3000;  // More than one batch holds.
+  const auto pair_of = [&](int rank, int i) {
+    return Pair{static_cast<Value>(i % 3 == 0 ? 5 : (i % 3 == 1 ? rank : -rank)),
+                static_cast<Index>(rank)};
+  };
+  std::vector<Pair> own(count);
+  std::vector<Pair> exposed(2 * count);
+  for (int i = 0; i < count; ++i) {
+    own[i] = exposed[i] = exposed[count + i] = pair_of(job.rank, i);
+  }
+  const Window window(exposed.data(), exposed.size() * sizeof(Pair), sizeof(Pair));
+  window.locked(MPI_LOCK_SHARED, job.last(), [&] {
+    MPI_Accumulate(own.data(), count, type, job.last(), 0, count, type, MPI_MAXLOC, window.get());
+    MPI_Accumulate(own.data(), count, type, job.last(), count, count, type, MPI_MINLOC,
+                   window.get());
+  });
+  window.settle(job.rank);
+  for (int i = 0; job.rank == job.last() && i < 2 * count; ++i) {
+    const Pair winner = pair_of(i % 3 == (i < count ? 1 : 2) ? job.last() : 0, i);
+    expect(exposed[i].value == winner.value && exposed[i].rank == winner.rank, "a pair's winner");
+  }
+}
+
+void every_pair_type_finds_its_extremes(const Job& job) {
+  expect_locations<short>(job, MPI_SHORT_INT);
+  expect_locations<int>(job, MPI_2INT);
+  expect_locations<long>(job, MPI_LONG_INT);
+  expect_locations<float>(job, MPI_FLOAT_INT);
+  expect_locations<double>(job, MPI_DOUBLE_INT);
+  expect_locations<long double>(job, MPI_LONG_DOUBLE_INT);
+  expect_locations<float, float>(job, MPI_2REAL);
+  expect_locations<double, double>(job, MPI_2DOUBLE_PRECISION);
+}
+
 void both_sides_of_an_access_may_have_gaps(const Job& job) {
   constexpr int count = 3000;
   std::vector<int> exposed(3 * count, untouched);
@@ -165,6 +205,7 @@ void threads_share_a_dynamic_window(const Job& job) {
 Cases window_limit_cases() {
   return {
       {"window-limits", "pairs and rare types accumulate", pairs_and_rare_types_accumulate},
+      {"window-limits", "every pair type finds its extremes", every_pair_type_finds_its_extremes},
       {"window-limits", "both sides may have gaps", both_sides_of_an_access_may_have_gaps},
       {"window-limits", "a wrong access is an error",
        a_wrong_access_is_an_error_and_touches_nothing},

@@ -90,6 +90,9 @@ TEST_F(Atomics, WhatIsNotValidIsRefused) {
   EXPECT_EQ(fi_atomicvalid(a.endpoint, FI_DOUBLE, FI_BOR, &count), -FI_EOPNOTSUPP);
   EXPECT_EQ(fi_atomicvalid(a.endpoint, FI_INT32, FI_ATOMIC_READ, &count), -FI_EOPNOTSUPP);
   EXPECT_EQ(fi_fetch_atomicvalid(a.endpoint, FI_INT32, FI_CSWAP, &count), -FI_EOPNOTSUPP);
+  // libfabric 2 goes on with its short floats, where Weft has its pairs.
+  const auto after_last = static_cast<fi_datatype>(FI_UINT128 + 1);
+  EXPECT_EQ(fi_atomicvalid(a.endpoint, after_last, FI_MAX, &count), -FI_EOPNOTSUPP);
   EXPECT_EQ(fi_compare_atomicvalid(a.endpoint, FI_VOID, FI_CSWAP, &count), -FI_EOPNOTSUPP);
   for (const std::size_t excess : {std::size_t{1025}, (std::size_t{1} << 62) + 1}) {
     EXPECT_EQ(

@@ -1,6 +1,6 @@
 // Accumulates and compare-and-swap. On the types that Weft's atomics have, whoever reaches the
 // memory applies them under the window's guard: this process if it has it mapped, and else the
-// target. Any other type, such as the pairs of MPI_MAXLOC, is read, changed and written back under
+// target. Any other type, such as MPI_SHORT_INT, is read, changed and written back under
 // a lock. The type alone decides, so all operations on one element are atomic with each other.
 #include <algorithm>
 
@@ -50,16 +50,17 @@ using Bytes = std::vector<std::byte>;
 void update_mapped(const RemoteBuffer& remote, const Batcher::Action& action, std::size_t size) {
   const Target& target = remote.target();
   std::unique_lock guard(*target.shared());
+  const std::size_t longest_part = action.longest_part();
   std::size_t held_for = 0;
   remote.for_each_piece(size, [&](const RemoteBuffer::Piece& piece) {
     for (std::size_t done = 0; done != piece.size;) {
-      const std::size_t part = std::min(piece.size - done, max_batch_size);
+      const std::size_t part = std::min(piece.size - done, longest_part);
       const auto at = [&](auto* array) { return array ? array + piece.offset + done : array; };
       apply_guarded(action.operation, action.type, part,
                     {target.place_of(piece.address + done), at(action.operands), nullptr,
                      at(action.results)});
       done += part;
-      if ((held_for += part) < max_batch_size) continue;
+      if ((held_for += part) < longest_part) continue;
       held_for = 0;
       guard.unlock();
       guard.lock();
@@ -193,6 +194,9 @@ int weft_osc_compare_and_swap(const void* origin, const void* comparand, void* r
                                       static_cast<const std::byte*>(comparand),
                                       static_cast<std::byte*>(result)};
     if (const std::optional<AtomicNames> names = atomic_names_of(element, MPI_REPLACE)) {
+      if (atomic_element_size(weft::AtomicOperation::swap_if_equal, names->type) == 0) {
+        throw MpiError{MPI_ERR_TYPE};
+      }
       return update_element(remote, weft::AtomicOperation::swap_if_equal, names->type, buffers);
     }
     update_under_lock(remote, remote.size(), [&](Bytes& value) {

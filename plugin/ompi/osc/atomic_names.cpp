@@ -23,6 +23,17 @@ std::optional<AtomicType> by_size(std::size_t size,
   return std::nullopt;
 }
 
+// An Open MPI without Fortran has none of these.
+std::optional<AtomicType> sized_fortran_type_of([[maybe_unused]] MPI_Datatype element) {
+#if defined(MPI_INTEGER4) && defined(MPI_INTEGER8) && defined(MPI_REAL4) && defined(MPI_REAL8)
+  if (element == MPI_INTEGER4) return AtomicType::int32;
+  if (element == MPI_INTEGER8) return AtomicType::int64;
+  if (element == MPI_REAL4) return AtomicType::float32;
+  if (element == MPI_REAL8) return AtomicType::float64;
+#endif
+  return std::nullopt;
+}
+
 std::optional<AtomicType> atomic_type_of(MPI_Datatype element) {
   using enum AtomicType;
   const std::size_t size = weft_host_type_size(element);
@@ -45,7 +56,21 @@ std::optional<AtomicType> atomic_type_of(MPI_Datatype element) {
   }
   if (element == MPI_CHAR) return std::is_signed_v<char> ? int8 : uint8;
   if (element == MPI_LONG_DOUBLE) return long_double;
-  return std::nullopt;
+  if (element == MPI_C_LONG_DOUBLE_COMPLEX) return long_double_complex;
+  return sized_fortran_type_of(element);
+}
+
+// MPI_SHORT_INT is missing, since it has a gap inside.
+std::optional<AtomicType> pair_type_of(MPI_Datatype element) {
+  using enum AtomicType;
+  const std::size_t size = weft_host_type_size(element);
+  if (is_among(element, {MPI_2INT, MPI_2INTEGER})) return by_size(size, {{8, int32_at_int32}});
+  if (element == MPI_LONG_INT) return by_size(size, {{8, int32_at_int32}, {12, int64_at_int32}});
+  if (element == MPI_FLOAT_INT) return float32_at_int32;
+  if (element == MPI_DOUBLE_INT) return float64_at_int32;
+  if (element == MPI_LONG_DOUBLE_INT) return long_double_at_int32;
+  if (!is_among(element, {MPI_2REAL, MPI_2DOUBLE_PRECISION})) return std::nullopt;
+  return by_size(size, {{8, float32_at_float32}, {16, float64_at_float64}});
 }
 
 std::optional<AtomicOperation> atomic_operation_of(MPI_Op op) {
@@ -54,7 +79,8 @@ std::optional<AtomicOperation> atomic_operation_of(MPI_Op op) {
       {MPI_SUM, sum},        {MPI_REPLACE, write},    {MPI_NO_OP, read},
       {MPI_MIN, min},        {MPI_MAX, max},          {MPI_PROD, product},
       {MPI_LOR, logical_or}, {MPI_LAND, logical_and}, {MPI_LXOR, logical_xor},
-      {MPI_BOR, bitwise_or}, {MPI_BAND, bitwise_and}, {MPI_BXOR, bitwise_xor}};
+      {MPI_BOR, bitwise_or}, {MPI_BAND, bitwise_and}, {MPI_BXOR, bitwise_xor},
+      {MPI_MINLOC, min},     {MPI_MAXLOC, max}};
   for (const auto& [named, operation] : operations) {
     if (named == op) return operation;
   }
@@ -69,10 +95,15 @@ struct Answer {
 };
 
 [[gnu::noinline]] std::optional<AtomicNames> look_up(MPI_Datatype element, MPI_Op op) {
-  const std::optional<AtomicType> type = atomic_type_of(element);
+  const std::optional<AtomicType> pair = pair_type_of(element);
+  const std::optional<AtomicType> type = pair ? pair : atomic_type_of(element);
   if (!type) return std::nullopt;
   const std::optional<AtomicOperation> operation = atomic_operation_of(op);
-  if (!operation || atomic_element_size(*operation, *type) == 0) throw MpiError{MPI_ERR_OP};
+  const bool suits_pairs = op == MPI_MINLOC || op == MPI_MAXLOC;
+  const bool suits_both = op == MPI_REPLACE || op == MPI_NO_OP;
+  if (!operation || (!suits_both && suits_pairs != pair.has_value()) ||
+      atomic_element_size(*operation, *type) == 0)
+    throw MpiError{MPI_ERR_OP};
   return AtomicNames{*operation, *type};
 }
 

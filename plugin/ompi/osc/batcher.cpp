@@ -13,12 +13,11 @@ bool Batcher::extends_last_run(std::uint64_t address, std::uint32_t size) {
 
 void Batcher::add(RemoteBuffer::Piece piece) {
   while (piece.size != 0) {
-    if (piece.offset != offset_ + size_ || size_ == max_batch_size ||
-        runs_.size() == max_batch_blocks) {
+    if (piece.offset != offset_ + size_ || size_ == room_ || runs_.size() == max_batch_blocks) {
       finish();
       offset_ = piece.offset;
     }
-    const auto size = static_cast<std::uint32_t>(std::min(piece.size, max_batch_size - size_));
+    const auto size = static_cast<std::uint32_t>(std::min(piece.size, room_ - size_));
     if (!extends_last_run(piece.address, size)) runs_.push_back({piece.address, 0, size, 1});
     size_ += size;
     piece = {piece.address + size, piece.offset + size, piece.size - size};

@@ -15,9 +15,15 @@ class Batcher {
     AtomicType type;
     const std::byte* operands;
     std::byte* results;
+
+    /// The whole elements that fit a batch, in bytes.
+    std::size_t longest_part() const {
+      return max_batch_size - max_batch_size % atomic_element_size(operation, type);
+    }
   };
 
-  Batcher(Transfer& transfer, const Action& action) : transfer_(transfer), action_(action) {}
+  Batcher(Transfer& transfer, const Action& action)
+      : transfer_(transfer), action_(action), room_(action.longest_part()) {}
 
   /// Pieces come in order, and hold whole elements.
   void add(RemoteBuffer::Piece piece);
@@ -29,6 +35,7 @@ class Batcher {
 
   Transfer& transfer_;
   Action action_;
+  std::size_t room_;
   std::vector<RemoteBlocks> runs_;
   std::size_t offset_ = 0;
   std::size_t size_ = 0;

@@ -97,6 +97,11 @@ TEST_P(Withdrawal, AttachedPiecesAreReachedUntilTheyAreDetached) {
   EXPECT_EQ(memory, Bytes(30));
   EXPECT_EQ(write(20), Status::ok);
   EXPECT_TRUE(std::equal(local.begin(), local.end(), &memory[20]));
+  ASSERT_TRUE(regions().attach(key, &memory[10], 10));
+  EXPECT_EQ(write(9), Status::access_denied);
+  EXPECT_EQ(write(21), Status::access_denied);
+  EXPECT_EQ(write(15), Status::ok);
+  EXPECT_TRUE(std::equal(local.begin(), local.end(), &memory[15]));
 }
 
 TEST(RemovedAddress, KeepsItsIndexUntilEveryEndpointHasForgottenIt) {

@@ -7,6 +7,7 @@
 #include <complex>
 #include <cstring>
 #include <limits>
+#include <random>
 #include <thread>
 #include <vector>
 
@@ -103,12 +104,54 @@ TEST(Atomic, RealAndComplexNumbersFollowTheirOwnArithmetic) {
             LongComplex(4, 6));
 }
 
+TEST(Atomic, OfEqualValuesTheLowerIndexWins) {
+  using enum AtomicOperation;
+  using Pair = std::array<std::int32_t, 2>;
+  constexpr AtomicType type = AtomicType::int32_at_int32;
+  EXPECT_EQ(applied<Pair>(max, type, {1, 2}, {3, 4}), (Pair{3, 4}));
+  EXPECT_EQ(applied<Pair>(min, type, {1, 4}, {3, 2}), (Pair{1, 4}));
+  for (const AtomicOperation operation : {min, max}) {
+    EXPECT_EQ(applied<Pair>(operation, type, {1, 2}, {1, 4}), (Pair{1, 2}));
+    EXPECT_EQ(applied<Pair>(operation, type, {1, 4}, {1, 2}), (Pair{1, 2}));
+  }
+  EXPECT_EQ(atomic_element_size(sum, type), 0);
+}
+
+// The types with a long double are left out, as the padding of its results is not defined.
+TEST(Atomic, GuardedLoopsStoreWhatTheAtomicInstructionsDo) {
+  std::mt19937 random(1);
+  const auto numbers = [&](std::size_t size) {
+    std::vector<std::byte> bytes(size);
+    for (std::byte& one : bytes) one = static_cast<std::byte>(random() % 4 * 0x3f + 2);
+    return bytes;
+  };
+  for (const int type_number : {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 14, 15, 16, 17, 18, 19, 21, 22}) {
+    for (int number = 0; number <= static_cast<int>(AtomicOperation::masked_swap); ++number) {
+      const auto operation = static_cast<AtomicOperation>(number);
+      const auto type = static_cast<AtomicType>(type_number);
+      constexpr std::size_t count = 301;
+      const std::size_t size = count * atomic_element_size(operation, type);
+      if (size == 0) continue;
+      const auto operands = numbers(size);
+      const auto comparands = numbers(size);
+      std::vector targets(2, numbers(size));
+      std::vector results(2, numbers(size));
+      apply_atomic(operation, type, count,
+                   {targets[0].data(), operands.data(), comparands.data(), results[0].data()});
+      apply_guarded(operation, type, size,
+                    {targets[1].data(), operands.data(), comparands.data(), results[1].data()});
+      EXPECT_TRUE(targets[0] == targets[1] && results[0] == results[1])
+          << "operation " << number << " on type " << type_number;
+    }
+  }
+}
+
 TEST(Atomic, UndefinedPairsAndUnknownValuesHaveNoSize) {
   EXPECT_EQ(atomic_element_size(AtomicOperation::bitwise_or, AtomicType::float32), 0);
   EXPECT_EQ(atomic_element_size(AtomicOperation::masked_swap, AtomicType::float64), 0);
   EXPECT_EQ(atomic_element_size(AtomicOperation::min, AtomicType::complex64), 0);
   EXPECT_EQ(atomic_element_size(static_cast<AtomicOperation>(19), AtomicType::int32), 0);
-  EXPECT_EQ(atomic_element_size(AtomicOperation::sum, static_cast<AtomicType>(16)), 0);
+  EXPECT_EQ(atomic_element_size(AtomicOperation::sum, static_cast<AtomicType>(23)), 0);
 }
 
 TEST(Atomic, AReadWorksOnReadOnlyMemory) {
