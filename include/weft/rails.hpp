@@ -25,7 +25,7 @@ WEFT_API std::string_view to_string(RailRole role) noexcept;
 struct RailStatistics {
   std::string port;  ///< Such as "mlx5_0:1".
   RailRole role = RailRole::standby;
-  Traffic sent = {};             ///< In packets.
+  Traffic sent = {};             ///< In packets, and the bytes of RDMA writes.
   std::uint64_t read_bytes = 0;  ///< Fetched by this side, by RDMA read.
 };
 

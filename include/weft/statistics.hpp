@@ -44,7 +44,7 @@ struct Statistics {
   std::uint64_t connections_closed = 0;  ///< Closed as idle, to make room.
   std::uint64_t connections_peak = 0;
   std::uint64_t srq_growths = 0;
-  std::uint64_t zero_copy_bytes = 0;  ///< Fetched by RDMA read or a single copy.
+  std::uint64_t zero_copy_bytes = 0;  ///< Moved by this side, by RDMA or a single copy.
   std::uint64_t unexpected_bytes_peak = 0;
   std::uint64_t peers_failed = 0;
   BcastStatistics bcast;

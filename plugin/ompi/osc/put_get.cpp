@@ -39,6 +39,17 @@ void post_pieces(Transfer& transfer, const RemoteBuffer& remote, std::span<std::
   batcher.finish();
 }
 
+/// The C library copies more than a core's cache holds in another way, which is a quarter slower
+/// when the lines are in the shared cache.
+[[gnu::always_inline]] inline void copy_in_parts(std::byte* to, const std::byte* from,
+                                                 std::size_t size) {
+  constexpr std::size_t longest_part = 128 << 10;
+  for (; size > longest_part; size -= longest_part, to += longest_part, from += longest_part) {
+    std::memmove(to, from, longest_part);
+  }
+  std::memmove(to, from, size);
+}
+
 void copy_between(const Buffer& from, const Buffer& to, std::size_t size) {
   if (from.packer() == nullptr) return to.unpack({from.start(), size});
   if (to.packer() == nullptr) return from.pack({to.start(), size});
@@ -67,9 +78,9 @@ template <Start start>
   if (local.empty()) return true;
   std::byte* const place = target.place_of(remote.start());
   if constexpr (start == &Endpoint::write) {
-    std::memmove(place, local.data(), local.size());
+    copy_in_parts(place, local.data(), local.size());
   } else {
-    std::memmove(local.data(), place, local.size());
+    copy_in_parts(local.data(), place, local.size());
   }
   return true;
 }

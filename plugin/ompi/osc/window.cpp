@@ -56,12 +56,12 @@ void check_rank(Window& window, int rank) {
 
 }  // namespace
 
-ExposedMemory::ExposedMemory(void* start, std::size_t size, SharedMemory& guard) {
+ExposedMemory::ExposedMemory(void* start, std::size_t size, SharedMemory& guard, Pinning pinning) {
   RegionTable& regions = Process::get().regions();
   key_ = value_of(regions.expose(
       {.start = start, .size = size, .remote_read = true, .remote_write = true, .remote_base = 0}));
   value_of(regions.guard_atomics(key_, guard));
-  value_of(regions.pin(key_));
+  value_of(regions.pin(key_, pinning));
 }
 
 Window::Window(const Options& options)
@@ -71,8 +71,10 @@ Window::Window(const Options& options)
       shared_(allocate_for(options, communicator_.get())),
       base_(options.flavor == MPI_WIN_FLAVOR_ALLOCATE && options.size != 0 ? shared_.data()
                                                                            : options.base),
-      memory_(base_, options.size, shared_),
-      locks_(RemoteLock::words_in(shared_), sizeof(RemoteLock::Words), shared_),
+      // What is attached may serve one access only.
+      memory_(base_, options.size, shared_,
+              is_dynamic_ ? Pinning::when_reused : Pinning::at_first_use),
+      locks_(RemoteLock::words_in(shared_), sizeof(RemoteLock::Words), shared_, Pinning::never),
       targets_(
           communicator_.get(),
           {{memory_.key(), locks_.key(), is_dynamic_ ? INT64_MAX : options.size,

@@ -10,7 +10,7 @@ namespace weft::ompi {
 /// Memory that peers may read and write for as long as this lives.
 class ExposedMemory {
  public:
-  ExposedMemory(void* start, std::size_t size, SharedMemory& guard);
+  ExposedMemory(void* start, std::size_t size, SharedMemory& guard, Pinning pinning);
   ExposedMemory(const ExposedMemory&) = delete;
   ExposedMemory& operator=(const ExposedMemory&) = delete;
   ~ExposedMemory() { std::ignore = Process::get().regions().withdraw(key_); }
