@@ -79,7 +79,7 @@ Status Initiator::on_end(Incoming& transfer) {
   return transfer.status;
 }
 
-Status Initiator::start(Partner& peer, Operation operation, const Access& access) {
+[[gnu::flatten]] Status Initiator::start(Partner& peer, Operation operation, const Access& access) {
   if (!within_limit(access.segments, access.ranges)) return Status::invalid_argument;
   std::uint64_t size = 0;
   for (const iovec& segment : access.segments) size += segment.iov_len;
@@ -99,8 +99,8 @@ Status Initiator::start(Partner& peer, Operation operation, const Access& access
   return status;
 }
 
-void Initiator::start_checked(Partner& peer, Operation operation, const Access& access,
-                              bool wants_grant) {
+[[gnu::noinline]] void Initiator::start_checked(Partner& peer, Operation operation,
+                                                const Access& access, bool wants_grant) {
   const bool reads = operation == Operation::read;
   const Request request{reads ? Purpose::read : Purpose::write,
                         operation,

@@ -28,6 +28,7 @@ endfunction()
 
 foreach(mpi IN LISTS WEFT_MPIS)
   weft_add_mpi_test(${mpi} wrapper weft_run_sets_up_the_launcher)
+  weft_add_mpi_test(${mpi} on_fabric puts_and_gets_need_nothing_of_their_target)
   set(routes mtl btl)
   if(mpi STREQUAL "mpich")
     set(routes ch4)

@@ -1,9 +1,12 @@
 // Windows that are used often enough to be reached directly, of every flavour.
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <array>
+#include <csignal>
 #include <cstring>
+#include <fstream>
 #include <memory>
 
 #include "tests/mpi/job.hpp"
@@ -250,6 +253,37 @@ void a_column_is_accumulated(const Job& job) {
   expect_strided(exposed, 2, 0);
 }
 
+bool is_stopped(pid_t process) {
+  std::string status;
+  std::getline(std::ifstream("/proc/" + std::to_string(process) + "/stat"), status);
+  return status.find(") T ") != std::string::npos;
+}
+
+// For two ranks on one machine, with a connection from the start.
+void a_stopped_rank_is_written_and_read(const Job& job) {
+  const OpenWindow window(job, MPI_WIN_FLAVOR_CREATE, (1 << 20) + 1);
+  use_every_size(job, window, 0);
+  pid_t target = ::getpid();
+  MPI_Bcast(&target, sizeof target, MPI_BYTE, 1, MPI_COMM_WORLD);
+  MPI_Barrier(MPI_COMM_WORLD);
+  if (job.rank == 1) {
+    ::usleep(100'000);  // One that stops inside the software HCA holds up the others.
+    ::raise(SIGSTOP);
+    return;
+  }
+  while (!is_stopped(target)) ::usleep(1000);
+  for (const int size : {8, 5000, 1 << 20}) {
+    Payload source = filled(size, size);
+    Payload sink(size);
+    MPI_Put(source.data(), size, MPI_BYTE, 1, 0, size, MPI_BYTE, window.get());
+    MPI_Win_flush(1, window.get());
+    MPI_Get(sink.data(), size, MPI_BYTE, 1, 0, size, MPI_BYTE, window.get());
+    MPI_Win_flush(1, window.get());
+    sink.check(size);
+  }
+  ::kill(target, SIGCONT);
+}
+
 void windows_outlast_a_disturbance(const Job& job) {
   const OpenWindow bytes(job, MPI_WIN_FLAVOR_CREATE, (1 << 20) + 1);
   const OpenWindow sums(job, MPI_WIN_FLAVOR_ALLOCATE, sizeof(Sums));
@@ -276,6 +310,7 @@ Cases one_sided_cases() {
        an_allocated_window_checks_its_range_and_its_size},
       {"many-windows", "a thousand windows exist at once", a_thousand_windows_exist_at_once},
       {"column", "a column is accumulated", a_column_is_accumulated},
+      {"stopped", "a stopped rank is written and read", a_stopped_rank_is_written_and_read},
       {"disturbed-windows", "windows outlast a disturbance", windows_outlast_a_disturbance},
   };
 }
