@@ -65,7 +65,7 @@ TEST(Pinned, AStoppedOwnerIsWrittenAndRead) {
                                      pattern(1'000'000, 1'000'000)));
     }
     EXPECT_TRUE(me.regions.withdraw(pinned_key));
-    EXPECT_EQ(job_log(), "");
+    EXPECT_EQ(me.endpoint().rails().broken_connections, 0U);
   });
 }
 

@@ -13,28 +13,27 @@ namespace {
 /// Below this, a piece costs less as part of a batch than as an operation of its own.
 constexpr std::size_t least_single_piece = 4096;
 
-using Start = Status (Endpoint::*)(const Access&) noexcept;
-
-template <Start start, typename Poster>
+template <Operation operation, typename Poster>
 [[gnu::always_inline]] inline void post_piece(Poster& poster, const Target& target,
                                               std::byte* packed, const RemoteBuffer::Piece& piece) {
   const iovec local{packed + piece.offset, piece.size};
   const RemoteRange range{piece.address, piece.size, target.part().memory};
+  constexpr auto start = operation == Operation::write ? &Endpoint::write : &Endpoint::read;
   poster.post([&](PeerId peer, void* context) {
     return (Process::get().endpoint().*
             start)({peer, {&local, 1}, {&range, 1}, 0, context, window_flags});
   });
 }
 
-template <Start start>
+template <Operation operation>
 void post_pieces(Transfer& transfer, const RemoteBuffer& remote, std::span<std::byte> packed) {
-  const bool is_put = start == &Endpoint::write;
+  const bool is_put = operation == Operation::write;
   Batcher batcher(transfer,
                   {is_put ? AtomicOperation::write : AtomicOperation::read, AtomicType::uint8,
                    is_put ? packed.data() : nullptr, is_put ? nullptr : packed.data()});
   remote.for_each_piece(packed.size(), [&](const RemoteBuffer::Piece& piece) {
     if (piece.size < std::min(least_single_piece, packed.size())) return batcher.add(piece);
-    post_piece<start>(transfer, remote.target(), packed.data(), piece);
+    post_piece<operation>(transfer, remote.target(), packed.data(), piece);
   });
   batcher.finish();
 }
@@ -64,20 +63,20 @@ void copy_between(const Buffer& from, const Buffer& to, std::size_t size) {
 }
 
 /// The shortest path, for a call with no gaps on either side. False if it needs a Transfer.
-template <Start start>
+template <Operation operation>
 [[gnu::always_inline]] inline bool move_contiguous(const RemoteBuffer& remote,
                                                    std::span<std::byte> local,
                                                    MPI_Request* request) {
   Target& target = remote.target();
   if (!target.is_mapped() && !local.empty()) {
     if (request != nullptr) return false;
-    post_piece<start>(target, target, local.data(), {remote.start(), 0, local.size()});
+    post_piece<operation>(target, target, local.data(), {remote.start(), 0, local.size()});
     return true;
   }
   if (request != nullptr) *request = weft_host_completed_request();
   if (local.empty()) return true;
   std::byte* const place = target.place_of(remote.start());
-  if constexpr (start == &Endpoint::write) {
+  if constexpr (operation == Operation::write) {
     copy_in_parts(place, local.data(), local.size());
   } else {
     copy_in_parts(local.data(), place, local.size());
@@ -94,7 +93,7 @@ template <Start start>
     return;
   }
   Transfer::run(remote, request, [&](Transfer& transfer) {
-    post_pieces<&Endpoint::write>(transfer, remote, {transfer.source(from), from.size()});
+    post_pieces<Operation::write>(transfer, remote, {transfer.source(from), from.size()});
   });
 }
 
@@ -105,7 +104,7 @@ template <Start start>
     return;
   }
   Transfer::run(remote, request, [&](Transfer& transfer) {
-    post_pieces<&Endpoint::read>(transfer, remote,
+    post_pieces<Operation::read>(transfer, remote,
                                  {transfer.sink(std::move(into), remote.size()), remote.size()});
   });
 }
@@ -122,7 +121,7 @@ int weft_osc_put(const void* origin, int count, MPI_Datatype type, int rank, MPI
     const std::size_t size = count * weft_host_type_size(type);
     if (size > remote.size()) throw MpiError{MPI_ERR_TRUNCATE};
     if (!weft_host_is_contiguous(type, count) || !remote.is_contiguous() ||
-        !move_contiguous<&weft::Endpoint::write>(remote, {Buffer::first_byte(origin, type), size},
+        !move_contiguous<weft::Operation::write>(remote, {Buffer::first_byte(origin, type), size},
                                                  request)) {
       put(Buffer(origin, count, type), remote, request);
     }
@@ -136,7 +135,7 @@ int weft_osc_get(void* origin, int count, MPI_Datatype type, int rank, MPI_Aint 
     const RemoteBuffer remote(Window::of(window), rank, displacement, target_count, target_type);
     if (remote.size() > count * weft_host_type_size(type)) throw MpiError{MPI_ERR_TRUNCATE};
     if (!weft_host_is_contiguous(type, count) || !remote.is_contiguous() ||
-        !move_contiguous<&weft::Endpoint::read>(
+        !move_contiguous<weft::Operation::read>(
             remote, {Buffer::first_byte(origin, type), remote.size()}, request)) {
       get(Buffer(origin, count, type), remote, request);
     }
