@@ -201,6 +201,8 @@ bool Transport::close_step(Time now, bool owes) {
   if (goodbye_deadline_ != never) return now >= goodbye_deadline_ || network->all_acknowledged();
   if (!std::exchange(connections_closing_, true)) network->connector().close_all();
   if (!network->connector().all_closed() || !network->all_acknowledged()) return false;
+  // All is delivered, so a peer that turns out to be gone has only left first.
+  peers_.set_explaining(false);
   for (const auto& peer : peers_.all()) {
     lane::UdFlow* flow = peer->reach.flow;
     if (flow != nullptr && flow->details)

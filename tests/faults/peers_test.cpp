@@ -37,6 +37,20 @@ void stop_when_idle(Process& me, PeerId victim) {
   me.stop(victim);
 }
 
+// As when a peer has closed first, and its own goodbye was lost.
+TEST(Peers, APeerThatHasEndedIsNoFailureIfItMissesOnlyAGoodbye) {
+  run({.lanes = {"ud"}, .ranks = 3}, [](Process& me) {
+    me.settings.peer_timeout = 4s;
+    me.join();
+    if (me.rank == 2) await([] { return false; });
+    if (me.rank != 1) return;
+    me.succeed(me.send(2, 8, 0, Flags::confirm));
+    me.kill(2);
+    me.close();
+    EXPECT_EQ(times_logged("lost"), 0U);
+  });
+}
+
 TEST(Peers, AKilledPeerFailsPendingOperationsAndTheOthersAreStillServed) {
   run({.ranks = 3}, [](Process& me) {
     Bytes window(mebibyte);
