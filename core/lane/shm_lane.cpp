@@ -37,7 +37,7 @@ bool copy_all(iovec local, std::uint64_t remote, Call call) {
 void ShmLane::flag(ShmLink& link) {
   set_flag(*link.segment, link.outbound_ring);
   if (link.segment->sleeping.load() && link.segment->sleeping.exchange(false)) {
-    socket_.ring_doorbell(link.address.endpoint);
+    ring_doorbell(link);
   }
 }
 

@@ -104,13 +104,13 @@ struct Control {
 };
 static_assert(sizeof(Control) == 40);
 
-constexpr PacketHeader control_header(PacketKind kind, TransferId id) {
-  return {kind, 0, sizeof(Control), id};
-}
-
 template <typename Body>
 constexpr PacketHeader header_of(PacketKind kind, TransferId id = 0) {
   return {kind, 0, sizeof(Body), id};
+}
+
+constexpr PacketHeader control_header(PacketKind kind, TransferId id) {
+  return header_of<Control>(kind, id);
 }
 
 /// Lets its receiver access one piece of a pinned region by itself, until it is revoked.

@@ -19,9 +19,8 @@ void Target::begin() {
 
 void Target::finish(int code) {
   if (code != MPI_SUCCESS) targets_.on_error(code);
-  Targets& targets = targets_;
   add_for_threads(unfinished_, -1);
-  targets.on_end();  // Last, since the window may be freed after it.
+  targets_.on_end();  // Last, since the window may be freed after it.
 }
 
 void Target::end(Status status, const Receipt&) {

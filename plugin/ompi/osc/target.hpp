@@ -35,7 +35,6 @@ class Target final : public Completer {
   Target(Targets& targets, int rank, const WindowPart& part, const Mapped& mapped);
   ~Target() = default;
 
-  int rank() const { return rank_; }
   PeerId peer() const { return peer_; }
   const WindowPart& part() const { return part_; }
   /// Null if the rank is on another node.

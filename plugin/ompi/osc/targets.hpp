@@ -26,8 +26,6 @@ class Targets {
   Communicator& communicator() const { return communicator_; }
   int count() const { return static_cast<int>(parts_.size()); }
   const WindowPart& part(int rank) const { return parts_[rank]; }
-  /// Null if the rank has not been used yet.
-  Target* known(int rank) const { return by_rank_[rank].load(std::memory_order_acquire); }
   [[gnu::always_inline]] Target& operator[](int rank) {
     Target* target = known(rank);
     return target != nullptr ? *target : open(rank);
@@ -56,6 +54,8 @@ class Targets {
   /// An epoch may hold any number of operations, but memory should not grow with it.
   static constexpr std::size_t most_unfinished = 4096;
 
+  /// Null if the rank has not been used yet.
+  Target* known(int rank) const { return by_rank_[rank].load(std::memory_order_acquire); }
   [[gnu::cold]] Target& open(int rank);
   Target::Mapped map(int rank);
   template <typename Condition>
