@@ -41,7 +41,8 @@ foreach(mpi IN LISTS WEFT_MPIS)
     continue()
   endif()
   add_library(Mpi::${mpi}_internals INTERFACE IMPORTED GLOBAL)
-  target_include_directories(Mpi::${mpi}_internals INTERFACE ${public_headers} ${headers})
+  target_include_directories(Mpi::${mpi}_internals INTERFACE ${public_headers} ${headers}
+                             ${PROJECT_SOURCE_DIR}/plugin/ompi/host/unshipped)
   # Version 5's include PMIx's, which may lie elsewhere.
   pkg_check_modules(pmix QUIET pmix)
   if(mpi STREQUAL "openmpi5" AND NOT EXISTS ${headers}/pmix.h)

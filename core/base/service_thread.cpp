@@ -40,6 +40,11 @@ class Loop {
     return {};
   }
 
+  bool is_this_thread() {
+    const std::lock_guard lock(mutex_);
+    return ::pthread_equal(::pthread_self(), thread_) != 0;
+  }
+
   void remove(std::uint64_t id) {
     std::unique_lock lock(mutex_);
     const auto found = entries_.find(id);
@@ -197,6 +202,8 @@ void Watch::stop() const {
 void Watch::wake_at(Time time) const { Loop::instance().schedule(id_, time, false); }
 
 void Watch::sleep_until(Time time) const { Loop::instance().schedule(id_, time, true); }
+
+bool is_this_thread() { return Loop::instance().is_this_thread(); }
 
 std::uint64_t process_generation() {
   Loop::instance();

@@ -42,6 +42,9 @@ class Watch {
   Result<> started_;
 };
 
+/// Whether the caller is the service thread.
+bool is_this_thread();
+
 /// Grows by one in each forked child. An object made under another value is the parent's and
 /// must not be torn down.
 std::uint64_t process_generation();

@@ -50,6 +50,16 @@ constexpr auto bcast_figures = std::to_array<Figure<BcastStatistics>>({
     {"/bcast/repairs", &BcastStatistics::repairs},
 });
 
+constexpr auto collective_figures = std::to_array<Figure<CollectiveStatistics>>({
+    {"/collectives/barrier", &CollectiveStatistics::barrier},
+    {"/collectives/broadcast", &CollectiveStatistics::broadcast},
+    {"/collectives/allreduce", &CollectiveStatistics::allreduce},
+    {"/collectives/allgather", &CollectiveStatistics::allgather},
+    {"/collectives/multicast", &CollectiveStatistics::multicast},
+    {"/collectives/teams_formed", &CollectiveStatistics::teams_formed},
+    {"/collectives/teams_reused", &CollectiveStatistics::teams_reused},
+});
+
 template <typename Owner, typename Figures>
 void add_figures(Owner& total, const Owner& more, const Figures& figures) {
   for (const auto& figure : figures) {
@@ -158,6 +168,9 @@ std::string statistics_text(const Statistics& statistics, const RailReport& rail
   for (const auto& figure : bcast_figures) {
     json[Json::json_pointer(figure.pointer)] = statistics.bcast.*figure.member;
   }
+  for (const auto& figure : collective_figures) {
+    json[Json::json_pointer(figure.pointer)] = statistics.collectives.*figure.member;
+  }
   Json& endpoints = json["endpoints"] = Json::array();
   for (const std::uint64_t id : statistics.endpoints) endpoints.push_back(endpoint_text(id));
   Json& peers = json["peers"] = Json::array();
@@ -220,6 +233,7 @@ void add_statistics(Statistics& total, const Statistics& more) {
   add_traffic(total.self, more.self);
   add_figures(total, more, endpoint_figures);
   add_figures(total.bcast, more.bcast, bcast_figures);
+  add_figures(total.collectives, more.collectives, collective_figures);
   add_peers(total.peers, more.peers);
 }
 

@@ -14,6 +14,7 @@ weft_core_layer(bcast
   packet.cpp
   recovery.cpp
   reports.cpp
+  shares.cpp
   stream.cpp
   tree.cpp
 )

@@ -1,5 +1,6 @@
 #include "weft/broadcast.hpp"
 
+#include <numeric>
 #include <utility>
 
 #include "core/base/error.hpp"
@@ -33,17 +34,37 @@ std::string BroadcastGroup::cause() const {
 Status BroadcastGroup::broadcast(std::span<std::byte> buffer, std::size_t root,
                                  void* context) noexcept {
   if (root >= impl_->member.position().tree().size()) return Status::invalid_argument;
-  impl_->engine.broadcast(*impl_, buffer, static_cast<bcast::Rank>(root), context);
+  impl_->engine.with_member(*impl_, [&](bcast::Member& member) {
+    member.broadcast(buffer, static_cast<bcast::Rank>(root), context);
+  });
   return Status::ok;
+}
+
+Status BroadcastGroup::allgather(std::span<std::byte> buffer, std::span<const std::size_t> sizes,
+                                 void* context) noexcept {
+  if (sizes.size() != impl_->member.position().tree().size() ||
+      std::reduce(sizes.begin(), sizes.end()) != buffer.size()) {
+    return Status::invalid_argument;
+  }
+  impl_->engine.with_member(
+      *impl_, [&](bcast::Member& member) { member.allgather(buffer, sizes, context); });
+  return Status::ok;
+}
+
+void BroadcastGroup::abort(std::string_view cause) noexcept {
+  if (cause.empty()) cause = "a member has given up";
+  impl_->engine.with_member(*impl_, [&](bcast::Member& member) { member.abort(cause); });
 }
 
 std::size_t BroadcastGroup::poll(std::span<BroadcastCompletion> out) noexcept {
   return impl_->engine.poll(*impl_, out);
 }
 
-Result<Broadcaster> Broadcaster::open(const Settings* settings) {
+Result<Broadcaster> Broadcaster::open(const Settings* settings) { return open(nullptr, settings); }
+
+Result<Broadcaster> Broadcaster::open(Endpoint* shared, const Settings* settings) {
   if (settings == nullptr && !process_settings()) return fail(process_settings());
-  auto impl = Impl::open(settings != nullptr ? *settings : *process_settings());
+  auto impl = Impl::open(settings != nullptr ? *settings : *process_settings(), shared);
   if (!impl) return fail(impl);
   return Broadcaster(std::move(*impl));
 }

@@ -33,10 +33,11 @@ Broadcaster::Impl::Call::~Call() {
   if (due < engine_.alarm_.load()) engine_.wake_at(due);
 }
 
-Result<std::unique_ptr<Broadcaster::Impl>> Broadcaster::Impl::open(const Settings& settings) {
+Result<std::unique_ptr<Broadcaster::Impl>> Broadcaster::Impl::open(const Settings& settings,
+                                                                   Endpoint* shared) {
   Descriptor news(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   if (!news) return fail_errno(errno, "no descriptor for broadcasts (see `ulimit -n`)");
-  auto links = bcast::Links::open(settings);
+  auto links = bcast::Links::open(settings, shared);
   if (!links) return fail(links);
   std::unique_ptr<Impl> engine(new Impl(settings, std::move(*links), std::move(news)));
   for (const service::Watch* watch : {&engine->timer_, &engine->links_watch_}) {
@@ -51,8 +52,7 @@ Broadcaster::Impl::Impl(Settings settings, std::unique_ptr<bcast::Links> links, 
       links_(std::move(links)),
       timer_(-1, [this] { serve(); }),
       links_watch_(
-          links_->endpoint().wait_descriptor(), [this] { serve(); },
-          service::Watch::Trigger::edge) {}
+          links_->wait_descriptor(), [this] { serve(); }, service::Watch::Trigger::edge) {}
 
 Broadcaster::Impl::~Impl() {
   const Time give_up = Clock::now() + settings_.peer_timeout;
@@ -74,20 +74,13 @@ Broadcaster::Impl::~Impl() {
   record_statistics(statistics_);
 }
 
-void Broadcaster::Impl::broadcast(Group& group, std::span<std::byte> buffer, bcast::Rank root,
-                                  void* context) {
-  const Call call(*this, &group);
-  group.member.broadcast(buffer, root, context);
-  advance(group);
-}
-
 std::size_t Broadcaster::Impl::poll(Group& group, std::span<BroadcastCompletion> out) {
   const Call call(*this, &group);
   progress();
   const std::size_t count = std::min(out.size(), group.member.completions());
   for (BroadcastCompletion& completion : out.first(count)) {
     completion = *group.member.take_completion();
-    if (completion.status != Status::ok) continue;
+    if (completion.status != Status::ok || !group.counts_calls) continue;
     if (group.member.state() == GroupState::multicast) {
       ++statistics_.bcast.multicast;
     } else if (!group.member.cause().empty()) {
@@ -155,15 +148,15 @@ bool Broadcaster::Impl::poll_channels() {
 
 void Broadcaster::Impl::on_message(ByteView message) { dispatch(message, false); }
 
-void Broadcaster::Impl::on_failure(PeerId peer) {
+void Broadcaster::Impl::on_failure(std::uint64_t endpoint) {
   bool was_needed = false;
   for (const auto& [id, group] : groups_) {
-    was_needed |= group->peer_failed(peer);
+    was_needed |= group->note_failures();
     schedule(*group);
   }
-  if (!was_needed) return;
+  if (!was_needed || links_->is_shared()) return;
   ++statistics_.peers_failed;
-  log(LogLevel::error, "broadcast: {}", links_->endpoint().failure(peer));
+  log(LogLevel::error, "broadcast: {}", *links_->failure(endpoint));
 }
 
 void Broadcaster::Impl::dispatch(ByteView bytes, bool multicast) {
@@ -232,14 +225,13 @@ void Broadcaster::Impl::serve() {
   for (int round = 0; round < service_rounds; ++round) {
     now_ = Clock::now();
     if (progress() || !(called || prepare_wait())) continue;
-    const bool ticks = called || links_->is_backed_up();
-    return wake_at(std::min(deadline_, ticks ? now_ + service_tick : never));
+    return wake_at(std::min(deadline_, called ? now_ + service_tick : never));
   }
   wake_at(now_);
 }
 
 bool Broadcaster::Impl::prepare_wait() {
-  return links_->endpoint().prepare_wait() && std::ranges::all_of(channels_, [](const auto& entry) {
+  return links_->prepare_wait() && std::ranges::all_of(channels_, [](const auto& entry) {
            return entry.second->prepare_wait();
          });
 }

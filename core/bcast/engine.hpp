@@ -24,7 +24,7 @@ class Broadcaster::Impl final : private bcast::Links::Listener {
  public:
   using Group = BroadcastGroup::Impl;
 
-  static Result<std::unique_ptr<Impl>> open(const Settings& settings);
+  static Result<std::unique_ptr<Impl>> open(const Settings& settings, Endpoint* shared);
   ~Impl();
 
   const Address& address() const { return links_->endpoint().address(); }
@@ -34,7 +34,13 @@ class Broadcaster::Impl final : private bcast::Links::Listener {
 
   // These take the lock.
   Result<Group*> join(const GroupOptions& options);
-  void broadcast(Group& group, std::span<std::byte> buffer, bcast::Rank root, void* context);
+  /// Calls `act` with the group's member, and does what follows from it.
+  template <typename Act>
+  void with_member(Group& group, Act act) {
+    const Call call(*this, &group);
+    act(group.member);
+    advance(group);
+  }
   std::size_t poll(Group& group, std::span<BroadcastCompletion> out);
   void leave(Group& group);
   bool drained();
@@ -59,13 +65,13 @@ class Broadcaster::Impl final : private bcast::Links::Listener {
   Result<bcast::Channel::Share> share_channel(in_addr address);
   bcast::Channel::Share prepare_vote(const bcast::Roster& roster, bcast::MemberOptions& options);
   void keep_for_later(ByteView message, const bcast::Packet& packet);
-  void catch_up(Group& group, const std::vector<PeerId>& neighbours);
+  void catch_up(Group& group);
   void report_state(const Group& group);
 
   bool progress();
   bool poll_channels();
   void on_message(ByteView message) override;
-  void on_failure(PeerId peer) override;
+  void on_failure(std::uint64_t endpoint) override;
   void dispatch(ByteView bytes, bool multicast);
   void schedule(Group& group);
   void advance_scheduled();

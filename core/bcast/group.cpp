@@ -38,7 +38,7 @@ Result<Roster> Roster::make(const GroupOptions& options, const Address& own) {
     nodes.push_back(decoded->node);
   }
 
-  const auto tree = std::make_shared<const Tree>(nodes);
+  const auto tree = std::make_shared<const Tree>(nodes, options.labels);
   // The addresses hold their cookies, so no other job makes the same id.
   const std::array identity = {hash_of(options.members), options.key};
   Roster roster{.id = hash_of<std::uint64_t>(identity),
@@ -46,16 +46,20 @@ Result<Roster> Roster::make(const GroupOptions& options, const Address& own) {
   for (Rank member = 0; member < tree->size(); ++member) {
     if (tree->is_leader(member)) roster.leaders += hash_of(options.members.subspan(member, 1));
   }
+  for (const Neighbour& neighbour : roster.position.neighbours()) {
+    roster.neighbours.push_back(*lane::decode(options.members[neighbour.rank]));
+  }
   return roster;
 }
 
 }  // namespace bcast
 
-bool BroadcastGroup::Impl::peer_failed(PeerId peer) {
-  const auto found = std::ranges::find(neighbours_, peer);
-  if (found == neighbours_.end() || member.state() == GroupState::failed) return false;
-  member.neighbour_failed(static_cast<bcast::Edge>(found - neighbours_.begin()),
-                          links_.endpoint().failure(peer));
+bool BroadcastGroup::Impl::note_failures() {
+  if (member.state() == GroupState::failed) return false;
+  for (bcast::Edge edge = 0; edge < member.position().edge_count(); ++edge) {
+    const std::string* cause = links_.failure(neighbours_[edge].endpoint);
+    if (cause != nullptr) member.neighbour_failed(edge, *cause);
+  }
   return member.state() == GroupState::failed;
 }
 

@@ -19,6 +19,7 @@ struct Roster {
   std::uint64_t id = 0;
   std::uint64_t leaders = 0;  ///< A hash of the leaders' addresses, in any order.
   Position position;
+  std::vector<lane::EndpointAddress> neighbours = {};  ///< By edge.
 };
 
 }  // namespace bcast
@@ -27,22 +28,23 @@ struct Roster {
 class BroadcastGroup::Impl final : private bcast::Network {
  public:
   Impl(Broadcaster::Impl& owner, bcast::Links& links, const bcast::Roster& roster,
-       std::vector<PeerId> neighbours, bcast::Channel::Share channel, bcast::MemberOptions options)
+       bcast::Channel::Share channel, bcast::MemberOptions options)
       : engine(owner),
         member(roster.position, *this, std::move(options)),
         links_(links),
         envelope_{roster.id, roster.position.self()},
-        neighbours_(std::move(neighbours)),
+        neighbours_(roster.neighbours),
         channel_(std::move(channel)) {}
 
   std::uint64_t id() const { return envelope_.group; }
   void release_channel() { channel_.reset(); }
-  /// Tells the member, if the peer is one of its neighbours. True if that fails the group.
-  bool peer_failed(PeerId peer);
+  /// Tells the member of the neighbours that have failed. True if that fails the group.
+  bool note_failures();
 
   Broadcaster::Impl& engine;
   bcast::Member member;
   // The engine's notes.
+  bool counts_calls = true;
   bool awaits_advance = false;
   bool warned_of_silence = false;
   GroupState reported_state = GroupState::forming;
@@ -58,7 +60,7 @@ class BroadcastGroup::Impl final : private bcast::Network {
 
   bcast::Links& links_;
   bcast::Envelope envelope_;
-  std::vector<PeerId> neighbours_;  ///< By edge.
+  std::vector<lane::EndpointAddress> neighbours_;  ///< By edge.
   bcast::Channel::Share channel_;
 };
 

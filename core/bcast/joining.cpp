@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t early_limit = 4096;
 
 std::string who(const bcast::Roster& roster) {
-  return fmt::format("member {} on {}", roster.position.self(), host_name());
+  return fmt::format("member {} on {}", roster.position.label(), host_name());
 }
 
 }  // namespace
@@ -30,16 +30,12 @@ Result<BroadcastGroup::Impl*> Broadcaster::Impl::join(const GroupOptions& option
     return fail(Status::in_use, "these members already have a broadcast group with the key {}",
                 options.key);
   }
-  std::vector<PeerId> neighbours;
-  for (const bcast::Neighbour& neighbour : roster->position.neighbours()) {
-    const auto peer = links_->add_peer(options.members[neighbour.rank]);
-    if (!peer) return fail(peer);
-    neighbours.push_back(*peer);
-  }
-  auto made = std::make_unique<Group>(*this, *links_, *roster, neighbours, std::move(channel),
+  for (const lane::EndpointAddress& neighbour : roster->neighbours) links_->watch(neighbour);
+  auto made = std::make_unique<Group>(*this, *links_, *roster, std::move(channel),
                                       std::move(member_options));
   Group& group = *groups_.emplace(roster->id, std::move(made)).first->second;
-  catch_up(group, neighbours);
+  group.counts_calls = options.count_calls;
+  catch_up(group);
   return &group;
 }
 
@@ -93,15 +89,13 @@ void Broadcaster::Impl::keep_for_later(ByteView message, const bcast::Packet& pa
   early_.emplace_back(message.begin(), message.end());
 }
 
-void Broadcaster::Impl::catch_up(Group& group, const std::vector<PeerId>& neighbours) {
+void Broadcaster::Impl::catch_up(Group& group) {
   std::erase_if(early_, [&](const std::vector<std::byte>& message) {
     const bool for_this_group = bcast::decode(message)->envelope.group == group.id();
     if (for_this_group) dispatch(message, false);
     return for_this_group;
   });
-  for (const PeerId peer : neighbours) {
-    if (links_->has_failed(peer)) group.peer_failed(peer);
-  }
+  group.note_failures();
   schedule(group);
   advance_scheduled();
 }

@@ -20,6 +20,12 @@ void Member::broadcast(std::span<std::byte> buffer, Rank root, void* context) {
   if (state_ == GroupState::failed) complete(failure_);
 }
 
+void Member::allgather(std::span<std::byte> buffer, std::span<const std::size_t> sizes,
+                       void* context) {
+  transfers_.push_back({.buffer = buffer, .context = context, .shares = sizes});
+  if (state_ == GroupState::failed) complete(failure_);
+}
+
 std::optional<BroadcastCompletion> Member::take_completion() {
   if (completions_.empty()) return std::nullopt;
   const BroadcastCompletion completion = completions_.front();
@@ -31,8 +37,7 @@ void Member::leave() {
   left_ = true;
   stream_.leave();
   if (state_ == GroupState::forming || !transfers_.empty()) {
-    abort(position_.all_edges(),
-          fmt::format("member {} left the group with work unfinished", position_.self()));
+    abort(fmt::format("member {} left the group with work unfinished", position_.label()));
   }
 }
 
@@ -64,8 +69,9 @@ bool Member::receive(const Packet& packet, Rank sender, std::optional<Edge> edge
 void Member::neighbour_failed(Edge edge, std::string_view cause) {
   if (stream_.reports().has_left(edge)) return;  // Nobody on that side needs or owes anything.
   abort(position_.all_edges() & ~edge_bit(edge),
-        fmt::format("member {} is gone, says member {}: {}", position_.neighbours()[edge].rank,
-                    position_.self(), cause));
+        fmt::format("member {} is gone, says member {}: {}",
+                    position_.tree().label(position_.neighbours()[edge].rank), position_.label(),
+                    cause));
 }
 
 void Member::advance(Time now) {
@@ -75,18 +81,20 @@ void Member::advance(Time now) {
   }
   if (state_ == GroupState::forming || state_ == GroupState::failed) return;
   run_transfers(now);
+  if (state_ == GroupState::failed) return;
   if (left_ && stream_.has_unconsumed()) {
-    return abort(position_.all_edges(),
-                 fmt::format("member {} left the group before its last broadcast; all members "
-                             "must make the same calls",
-                             position_.self()));
+    return abort(
+        fmt::format("member {} left the group before its last broadcast; all members "
+                    "must make the same calls",
+                    position_.label()));
   }
   stream_.advance(now);
 }
 
 Time Member::deadline() const {
   if (state_ == GroupState::failed) return never;
-  return std::min(agreement_.deadline(), stream_.deadline());
+  return std::min(
+      {agreement_.deadline(), stream_.deadline(), shares_ ? shares_->deadline() : never});
 }
 
 bool Member::finished() const {
@@ -105,6 +113,10 @@ void Member::adopt(const Vote& verdict) {
 void Member::run_transfers(Time now) {
   while (!transfers_.empty()) {
     Transfer& transfer = transfers_.front();
+    if (!transfer.shares.empty()) {
+      if (exchange_shares(transfer, now)) continue;
+      return;
+    }
     // A root finds a fragment waiting only if another member takes itself for the root too.
     const bool sends = transfer.root == position_.self() && transfer.status == Status::ok &&
                        stream_.front() == nullptr;
@@ -145,6 +157,19 @@ bool Member::consume(Transfer& transfer) {
   return false;
 }
 
+bool Member::exchange_shares(const Transfer& transfer, Time now) {
+  if (!shares_) {
+    shares_.emplace(stream_, position_.self(), transfer.buffer, transfer.shares, fragment_size_);
+  }
+  const Status status = shares_->advance(now);
+  if (status == Status::ok) complete(status);
+  if (status == Status::truncated) {
+    abort(fmt::format("member {} passed other sizes to an allgather than another member",
+                      position_.label()));
+  }
+  return status == Status::ok;
+}
+
 void Member::abort(EdgeSet neighbours, std::string_view cause) {
   if (state_ == GroupState::failed) return;
   network_.send_to_each(neighbours, {.kind = Kind::abort, .payload = as_payload(cause)});
@@ -161,6 +186,7 @@ void Member::stop(Status status, std::string_view cause) {
 void Member::complete(Status status) {
   completions_.push_back({transfers_.front().context, status});
   transfers_.pop_front();
+  shares_.reset();
 }
 
 }  // namespace weft::bcast

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "core/bcast/agreement.hpp"
+#include "core/bcast/shares.hpp"
 #include "core/bcast/stream.hpp"
 #include "weft/broadcast.hpp"
 
@@ -25,6 +26,10 @@ class Member {
 
   /// `root` must be a member.
   void broadcast(std::span<std::byte> buffer, Rank root, void* context);
+  /// `sizes` has one entry for each member, and adds up to the buffer's size.
+  void allgather(std::span<std::byte> buffer, std::span<const std::size_t> sizes, void* context);
+  /// Fails the group for all members.
+  void abort(std::string_view cause) { abort(position_.all_edges(), cause); }
   std::optional<BroadcastCompletion> take_completion();
   void leave();
 
@@ -54,6 +59,7 @@ class Member {
     void* context = nullptr;
     std::size_t offset = 0;
     Status status = Status::ok;
+    std::span<const std::size_t> shares = {};  ///< Of an allgather.
   };
 
   bool receive(const Packet& packet, Rank sender, std::optional<Edge> edge, Time now);
@@ -61,6 +67,7 @@ class Member {
   void run_transfers(Time now);
   bool publish(Transfer& transfer, Time now);
   bool consume(Transfer& transfer);
+  bool exchange_shares(const Transfer& transfer, Time now);
   void abort(EdgeSet neighbours, std::string_view cause);
   void stop(Status status, std::string_view cause);
   void complete(Status status);
@@ -76,6 +83,7 @@ class Member {
   std::size_t fragment_size_ = 0;
   bool left_ = false;
   std::deque<Transfer> transfers_;
+  std::optional<Shares> shares_;  ///< While the first transfer is an allgather.
   std::deque<BroadcastCompletion> completions_;
 };
 

@@ -20,6 +20,8 @@ class Recovery {
 
   /// `holder` has every fragment before `end`. Those still missing at `due` are asked for.
   void learn(Sequence end, Rank holder, Time due);
+  /// Asks at once for those that are missing. `holder` answers when it has them.
+  void ask(Sequence first, Sequence end, Rank holder);
   void serve(Edge edge, const Packet& request);
   /// A missing fragment has come, by whatever way.
   void filled(Fragment& fragment, bool by_repair);
@@ -38,7 +40,6 @@ class Recovery {
   Sequence repaired_in_a_row() const { return repaired_in_a_row_; }
 
  private:
-  void ask(Sequence first, Sequence end, Rank holder);
   void repair(EdgeSet edges, const Fragment& fragment);
 
   const Position& position_;

@@ -7,8 +7,8 @@ namespace {
 
 using std::chrono::microseconds;
 
-// How long silence or a gap may last before it is taken for a loss. On a lossless fabric it is
-// nearly always a descheduled process, and acting on it would only add packets.
+// On a lossless fabric, silence or a gap is nearly always a descheduled process, and acting on it
+// would only add packets.
 constexpr Duration patience_when_lossless = microseconds(20'000);
 constexpr Duration patience_when_lossy = microseconds(200);
 
@@ -35,6 +35,33 @@ void Stream::publish(std::span<const std::byte> bytes, bool last) {
   fragment.from_this_node = true;
   recovery_.filled(fragment, false);
   window_.pop();
+}
+
+bool Stream::publish_ahead(Sequence sequence, std::span<const std::byte> bytes, Time now) {
+  retry_ahead_at_ = never;
+  if (sequence >= horizon()) return false;
+  const Packet data{.sequence = sequence, .subject = position_.self(), .payload = bytes};
+  Fragment* fragment = window_.slot(sequence);
+  if (fragment == nullptr || fragment->present()) return true;  // The members' sizes differ.
+  const bool leaves_now = multicasts_ && sequence != window_.received();
+  if (leaves_now) {
+    if (!network_.multicast(data)) {
+      retry_ahead_at_ = now + send_queue_retry;
+      return false;
+    }
+    own_end_ = std::max(own_end_, sequence + 1);
+    announcer_.restart(own_end_, now);
+  }
+  window_.fill(*fragment, data);
+  fragment->from_this_node = true;
+  fragment->multicast = leaves_now;
+  recovery_.filled(*fragment, false);
+  return true;
+}
+
+void Stream::ask(Sequence first, Sequence end, Rank sender) {
+  if (multicasts_)
+    recovery_.ask(std::max(first, window_.received()), std::min(end, horizon()), sender);
 }
 
 bool Stream::receive(const Packet& packet, Rank sender, std::optional<Edge> edge, Time now) {
@@ -114,7 +141,7 @@ void Stream::multicast_own_fragments(Time now) {
   bool has_room = !left_;
   for (Sequence sequence = multicast_; sequence < window_.received(); ++sequence) {
     const Fragment* fragment = window_.slot(sequence);
-    if (fragment != nullptr && fragment->from_this_node) {
+    if (fragment != nullptr && fragment->from_this_node && !fragment->multicast) {
       has_room = has_room && network_.multicast(fragment->packet());
       // Even a fragment that cannot leave is announced, so that the tree brings it instead.
       if (has_room || sequence >= own_end_) {
@@ -138,7 +165,8 @@ void Stream::push_fragments() {
 
 Time Stream::deadline() const {
   if (!started_) return never;
-  return std::min({retry_at_, recovery_.deadline(), announcer_.deadline(patience())});
+  return std::min(
+      {retry_at_, retry_ahead_at_, recovery_.deadline(), announcer_.deadline(patience())});
 }
 
 Duration Stream::patience() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <optional>
 
 #include "core/base/clock.hpp"
@@ -25,6 +26,19 @@ class Stream {
   bool has_room() const { return window_.received() < reports_.others().consumed + window_size; }
   /// Appends a fragment. There must be room, and nothing left to consume.
   void publish(std::span<const std::byte> bytes, bool last);
+  /// For a call in which every member knows who sends which fragment. Sends this one without
+  /// waiting for those before it. False if it must be tried again.
+  bool publish_ahead(Sequence sequence, std::span<const std::byte> bytes, Time now);
+  /// In such a call, asks `sender` for those of its fragments that multicast should have brought.
+  void ask(Sequence first, Sequence end, Rank sender);
+  /// No fragment from here on can exist yet.
+  Sequence horizon() const {
+    return std::min(window_.limit(), reports_.others().consumed + window_size);
+  }
+  Sequence consumed() const { return window_.consumed(); }
+  /// How long silence or a gap may last before it is taken for a loss.
+  Duration patience() const;
+
   const Fragment* front() const { return window_.front(); }
   void pop() { window_.pop(); }
   /// This member will neither publish nor consume again, and needs no more multicast.
@@ -50,7 +64,6 @@ class Stream {
   bool is_other_leader(Rank member) const;
   void multicast_own_fragments(Time now);
   void push_fragments();
-  Duration patience() const;
 
   const Position& position_;
   Network& network_;
@@ -66,6 +79,7 @@ class Stream {
   Sequence multicast_ = 0;  ///< The first fragment that may still have to be multicast.
   Sequence own_end_ = 0;    ///< Follows the last fragment that began on this node.
   Time retry_at_ = never;
+  Time retry_ahead_at_ = never;
 };
 
 }  // namespace weft::bcast

@@ -14,7 +14,8 @@ Rank attach(std::vector<Rank>& levels, Rank member) {
 
 }  // namespace
 
-Tree::Tree(std::span<const std::uint64_t> nodes) : parents_(nodes.size()), leaders_(nodes.size()) {
+Tree::Tree(std::span<const std::uint64_t> nodes, std::span<const Rank> labels)
+    : labels_(labels.begin(), labels.end()), parents_(nodes.size()), leaders_(nodes.size()) {
   std::vector<Rank> leaders;
   std::unordered_map<std::uint64_t, std::vector<Rank>> members_by_node;
   for (Rank member = 0; member < nodes.size(); ++member) {

@@ -18,16 +18,18 @@ inline constexpr std::size_t fanout = 4;
 /// their leader.
 class Tree {
  public:
-  /// `nodes` holds each member's node identity.
-  explicit Tree(std::span<const std::uint64_t> nodes);
+  /// `nodes` holds each member's node identity. For `labels`, see GroupOptions.
+  explicit Tree(std::span<const std::uint64_t> nodes, std::span<const Rank> labels = {});
 
   std::size_t size() const { return parents_.size(); }
   std::size_t node_count() const { return node_count_; }
   bool is_leader(Rank member) const { return leaders_[member]; }
   /// Member 0 is its own parent.
   Rank parent(Rank member) const { return parents_[member]; }
+  Rank label(Rank member) const { return member < labels_.size() ? labels_[member] : member; }
 
  private:
+  std::vector<Rank> labels_;
   std::vector<Rank> parents_;
   std::vector<bool> leaders_;
   std::size_t node_count_ = 0;
@@ -53,6 +55,7 @@ class Position {
 
   const Tree& tree() const { return *tree_; }
   Rank self() const { return self_; }
+  Rank label() const { return tree_->label(self_); }
   bool is_top() const { return self_ == 0; }
   /// Whether this member sends and receives multicast for its node.
   bool uses_multicast() const { return tree_->is_leader(self_) && tree_->node_count() > 1; }

@@ -17,6 +17,7 @@ struct Fragment {
   Rank root = 0;
   bool last = false;
   bool from_this_node = false;
+  bool multicast = false;  ///< It left ahead of its turn.
   bool repaired = false;
   EdgeSet came_by = 0;
   EdgeSet asked = 0;   ///< The neighbours that were asked for it.

@@ -6,5 +6,6 @@ weft_core_layer(msg
   inbox.cpp
   matcher.cpp
   revocation.cpp
+  sideband.cpp
   worker.cpp
 )

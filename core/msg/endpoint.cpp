@@ -1,6 +1,8 @@
 // The public endpoint: each call takes the lock, runs on the worker, and lets no exception out.
 #include "weft/endpoint.hpp"
 
+#include <sys/eventfd.h>
+
 #include "core/base/log.hpp"
 #include "core/base/statistics.hpp"
 #include "core/msg/async_progress.hpp"
@@ -107,6 +109,15 @@ class Endpoint::Impl {
     const Visit visit(async_);
     worker_.want_chores();
     return body(worker_);
+  }
+
+  void with_lock(const std::function<void()>& body) {
+    const auto run_body = [&] {
+      body();
+      return true;
+    };
+    service::is_this_thread() ? async_.intervene(run_body)
+                              : with_worker([&](Worker&) { return run_body(); });
   }
 
   /// Passes on how much a poll has found.
@@ -315,6 +326,20 @@ template <auto body, typename... Arguments>
 }
 
 }  // namespace
+
+Result<msg::Sideband*> msg::open_sideband(Endpoint::Impl& endpoint) {
+  return endpoint.with_worker([](Worker& worker) -> Result<Sideband*> {
+    if (worker.sideband()) return worker.sideband().get();
+    Descriptor signal(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (!signal) return fail_errno(errno, "cannot create an eventfd (see `ulimit -n`)");
+    worker.sideband() = std::make_unique<Sideband>(worker, std::move(signal));
+    return worker.sideband().get();
+  });
+}
+
+void msg::with_lock_of(Endpoint::Impl& endpoint, const std::function<void()>& body) {
+  endpoint.with_lock(body);
+}
 
 Result<Endpoint> Endpoint::open(const EndpointOptions& options) {
   if (options.addresses == nullptr) {

@@ -142,11 +142,13 @@ void Worker::do_chores() {
     inbox_.fail(protocol::partner(*failed));
     initiator_.fail(protocol::partner(*failed));
     grantor_.fail(protocol::partner(*failed));
+    if (sideband_) sideband_->on_failure(protocol::partner(*failed));
     worked_ = true;
   }
   worked_ |= receiver_.rendezvous().progress();
   worked_ |= initiator_.direct().rdma().progress();
   if (outbox_.has_backlog()) worked_ |= outbox_.flush();
+  if (sideband_) worked_ |= sideband_->progress();
   const bool has_more =
       is_blocked() || transport_.has_work() || tick_wanted_.load(std::memory_order_relaxed);
   chores_due_.store(has_more ? 0 : next_tick_, std::memory_order_relaxed);
@@ -167,6 +169,7 @@ void Worker::tick() {
   receiver_.mark_awaited();
   inbox_.mark_awaited();
   initiator_.mark_awaited();
+  if (sideband_) sideband_->mark_awaited();
   transport_.housekeep(now,
                        [](peer::Peer& peer) { return protocol::partner(peer).unexpected == 0; });
 }

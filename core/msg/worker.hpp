@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "core/msg/inbox.hpp"
+#include "core/msg/sideband.hpp"
 #include "core/protocol/eager.hpp"
 #include "core/protocol/grantor.hpp"
 #include "core/protocol/initiator.hpp"
@@ -35,6 +36,7 @@ class Worker final : private lane::FrameSink {
   protocol::Grantor& grantor() { return grantor_; }
   RegionTable::Impl& regions() { return regions_; }
   Inbox& inbox() { return inbox_; }
+  std::unique_ptr<Sideband>& sideband() { return sideband_; }
 
   /// Null if the address table has no such peer.
   Partner* find(PeerId id) { return static_cast<Partner*>(transport_.peers().get(id)); }
@@ -82,7 +84,7 @@ class Worker final : private lane::FrameSink {
   /// Whether something waits for room on a lane, of which no descriptor tells.
   bool is_blocked() {
     return outbox_.has_backlog() || receiver_.rendezvous().has_work() ||
-           initiator_.direct().rdma().has_work();
+           initiator_.direct().rdma().has_work() || (sideband_ && sideband_->is_blocked());
   }
 
   /// Delivers what is queued and takes leave of the peers, for a bounded time.
@@ -149,6 +151,7 @@ class Worker final : private lane::FrameSink {
   protocol::Completions completions_;
   // These come before the transport so that they outlive its queue pairs: their transfers hold
   // registrations that the HCA may be using.
+  std::unique_ptr<Sideband> sideband_;
   protocol::Outbox outbox_;
   protocol::RendezvousSender rendezvous_;
   protocol::EagerSender eager_;

@@ -60,6 +60,10 @@ class Completions {
 
   /// Queues something that no counter counts, such as the answer to a peek.
   [[gnu::always_inline]] void queue(const Completion& completion) {
+    if (untagged_aside_ && (completion.operation == Operation::send ||
+                            completion.operation == Operation::receive)) [[unlikely]] {
+      return untagged_.push(completion);
+    }
     assign((completion.operation < Operation::receive ? sent_ : received_).append(), completion);
     eventful_ = true;
     may_bypass_ = false;
@@ -117,6 +121,10 @@ class Completions {
     review_bypass();
   }
 
+  /// From now on, the completions of untagged messages go to untagged(), and not to the poller.
+  void set_untagged_aside() { untagged_aside_ = true; }
+  Ring<Completion>& untagged() { return untagged_; }
+
   bool counts_remote_accesses() const {
     return counters_[static_cast<std::size_t>(Operation::remote_write)] != nullptr ||
            counters_[static_cast<std::size_t>(Operation::remote_read)] != nullptr;
@@ -141,7 +149,9 @@ class Completions {
   Ring<void*> plain_sends_;  // Contexts of tagged sends, all older than those in sent_.
   bool eventful_ = false;
   bool may_bypass_ = true;
+  bool untagged_aside_ = false;
   std::array<Counter*, operation_count> counters_{};
+  Ring<Completion> untagged_;
 };
 
 }  // namespace weft::protocol

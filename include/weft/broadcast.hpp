@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/address.hpp"
@@ -16,7 +17,7 @@
 
 // Reliable broadcast over hardware multicast. No call waits for another member.
 //
-//   1. Each process opens one Broadcaster, which has a reliable endpoint of its own.
+//   1. Each process opens one Broadcaster, which has a reliable endpoint or shares one.
 //   2. The members of a group learn each other's Broadcaster::address(): by any allgather, or
 //      with an AddressExchange if all they share is an Endpoint each.
 //   3. Each calls join() with the same list and key. They join the multicast group, probe it and
@@ -42,6 +43,9 @@ struct GroupOptions {
   std::uint64_t key = 0;
   /// Fail, rather than use the tree, if the members span nodes and multicast does not work.
   bool require_multicast = false;
+  /// The numbers by which messages call the members. By default, their indices.
+  std::span<const std::uint32_t> labels = {};
+  bool count_calls = true;  ///< Whether the statistics count this group's calls.
 };
 
 struct BroadcastCompletion {
@@ -68,6 +72,13 @@ class WEFT_API BroadcastGroup {
   /// exactly one completion follows, in the order of the calls; until then the buffer is in use.
   /// The root's completion means only that its buffer is free.
   Status broadcast(std::span<std::byte> buffer, std::size_t root, void* context) noexcept;
+  /// The same for an allgather: `buffer` is one share of each member, in their order, and each has
+  /// filled its own. `sizes` is in use until the completion. If it differs between members, the
+  /// group fails.
+  Status allgather(std::span<std::byte> buffer, std::span<const std::size_t> sizes,
+                   void* context) noexcept;
+  /// Fails the group, and with it every member's calls. They get `cause`.
+  void abort(std::string_view cause) noexcept;
 
   /// Makes progress, then moves this group's completions into `out`. Returns how many.
   std::size_t poll(std::span<BroadcastCompletion> out) noexcept;
@@ -86,6 +97,11 @@ class WEFT_API Broadcaster {
  public:
   /// `settings` are copied. By default, process_settings().
   static Result<Broadcaster> open(const Settings* settings = nullptr);
+  /// Unless `shared` is null, uses that endpoint in place of one of its own. It must outlive the
+  /// Broadcaster and serve no other. It carries no untagged messages of the application from then
+  /// on, and each call of the Broadcaster or a group counts as a call on it. The application must
+  /// poll it while it waits for a group.
+  static Result<Broadcaster> open(Endpoint* shared, const Settings* settings);
 
   Broadcaster(Broadcaster&& other) noexcept;
   Broadcaster& operator=(Broadcaster&& other) noexcept;

@@ -234,6 +234,7 @@ class WEFT_API Endpoint {
   RailReport rails() const;
 
   class Impl;
+  Impl& impl() const { return *impl_; }
 
  private:
   explicit Endpoint(std::unique_ptr<Impl> impl);

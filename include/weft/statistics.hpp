@@ -30,6 +30,17 @@ struct BcastStatistics {
   std::uint64_t repairs = 0;    ///< Fragments sent again over a reliable lane.
 };
 
+/// The calls that a Team has served.
+struct CollectiveStatistics {
+  std::uint64_t barrier = 0;
+  std::uint64_t broadcast = 0;
+  std::uint64_t allreduce = 0;
+  std::uint64_t allgather = 0;
+  std::uint64_t multicast = 0;  ///< Those of them that used multicast.
+  std::uint64_t teams_formed = 0;
+  std::uint64_t teams_reused = 0;
+};
+
 /// What one endpoint, or a whole process, has done.
 struct Statistics {
   std::vector<std::uint64_t> endpoints;  ///< Ids of the endpoints that these figures cover.
@@ -49,6 +60,7 @@ struct Statistics {
   std::uint64_t peers_failed = 0;
   BcastStatistics bcast;
   std::vector<PeerStatistics> peers;  ///< Only peers that were used.
+  CollectiveStatistics collectives;
 
   const Traffic& lane(Lane which) const { return lanes[static_cast<std::size_t>(which)]; }
 };

@@ -3,8 +3,8 @@ if(WEFT_MPIS)
 endif()
 
 foreach(mpi IN LISTS WEFT_MPIS)
-  add_library(weft-mpi-${mpi} MODULE agreement.cpp bcast.cpp communicator.cpp forming.cpp
-              message.cpp runtime.cpp window_faults.cpp)
+  add_library(weft-mpi-${mpi} MODULE agreement.cpp collectives.cpp communicator.cpp message.cpp
+              messenger.cpp runtime.cpp window_faults.cpp)
   target_include_directories(weft-mpi-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(weft-mpi-${mpi} PRIVATE weft weft_format Mpi::${mpi} ${CMAKE_DL_LIBS})
   weft_loadable_library(weft-mpi-${mpi} weft)

@@ -19,11 +19,12 @@ namespace {
 
 constexpr int no_rank = INT_MAX;
 
-/// The lowest rank that is known to have each objection.
+/// The lowest rank that is known to have each objection, and on the way down the top's policy.
 struct Objections {
   int lacks_library = no_rank;
   int hidden_by_profiler = no_rank;
   int switched_off = no_rank;
+  TeamPolicy policy;
 
   void add(const Objections& other) {
     lacks_library = std::min(lacks_library, other.lacks_library);
@@ -77,7 +78,7 @@ std::string describe(const Objections& objections) {
         objections.lacks_library);
   }
   if (objections.hidden_by_profiler != no_rank) {
-    return fmt::format("a profiler hides MPI_Bcast from Weft in rank {}; run without it",
+    return fmt::format("a profiler hides collectives from Weft in rank {}; run without it",
                        objections.hidden_by_profiler);
   }
   if (objections.switched_off == no_rank) return {};
@@ -88,28 +89,33 @@ std::string describe(const Objections& objections) {
 }  // namespace
 
 Agreement agree_on_preload(const Handover& handover) {
-  if (size_of(MPI_COMM_WORLD) == 1) return {.preload_is_even = true, .may_broadcast = true};
+  const auto policy = TeamPolicy::from(process_settings().value_or(Settings{}));
+  if (size_of(MPI_COMM_WORLD) == 1)
+    return {.preload_is_even = true, .may_broadcast = true, .policy = policy};
   if (handover.keys == Keys::one_host) return {};
   if (handover.keys == Keys::unavailable) {
     return {.obstacle =
                 "Weft cannot tell whether all ranks have its preloaded library, since MPI_Init "
-                "exchanged no keys through PMIx or PMI-1; see preload.md in the manual"};
+                "exchanged no keys through PMIx or PMI-1; see preload.md in the manual",
+            .policy = policy};
   }
 
-  Objections own;
+  Objections own{.policy = policy};
   if (broadcast_is_off()) {
     own.switched_off = rank_in(MPI_COMM_WORLD);
   } else if (handover.hiding_profiler != nullptr) {
     own.hidden_by_profiler = rank_in(MPI_COMM_WORLD);
     // Said now, since no broadcast may ever arrive.
-    fall_back("bcast", fmt::format("broadcasts do without multicast: the profiler {} hides "
-                                   "MPI_Bcast from Weft; it must call PMPI_Bcast by name, not "
-                                   "through dlsym",
-                                   handover.hiding_profiler));
+    fall_back("bcast",
+              fmt::format("broadcasts do without multicast: the profiler {} hides "
+                          "collectives from Weft; it must call their PMPI functions by name, not "
+                          "through dlsym",
+                          handover.hiding_profiler));
   }
   const Objections all = gather_objections(own, handover.has_library);
   const std::string obstacle = describe(all);
-  return {all.lacks_library == no_rank, obstacle.empty(), obstacle};
+  return {all.lacks_library == no_rank, obstacle.empty(), obstacle,
+          obstacle.empty() ? all.policy : policy};
 }
 
 bool lies_within_world(MPI_Comm communicator) {

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "plugin/mpi/handover.hpp"
+#include "weft/team.hpp"
 
 namespace weft::mpi {
 
@@ -13,10 +14,12 @@ namespace weft::mpi {
 struct Agreement {
   /// Every rank is known to have the library.
   bool preload_is_even = false;
-  /// Every rank's broadcasts also reach it, and it is switched on.
+  /// Every rank's collectives also reach it, and it is switched on.
   bool may_broadcast = false;
   /// Why not, with the remedy. Empty if multicast would be of no use anyway.
   std::string obstacle;
+  /// Rank 0's, if the preload is even. Ranks that chose differently would hang.
+  TeamPolicy policy;
 };
 
 /// For the end of MPI_Init, before the program can have posted a receive.

@@ -2,59 +2,36 @@
 
 #include <mpi.h>
 
-#include <cstdint>
-#include <optional>
-
 #include "plugin/mpi/message.hpp"
+#include "plugin/mpi/messenger.hpp"
 #include "plugin/mpi/runtime.hpp"
-#include "weft/broadcast.hpp"
+#include "weft/team.hpp"
 
 namespace weft::mpi {
 
-/// Chooses the path of each broadcast on one communicator. The choice rests only on what all
-/// ranks have in common: one rank's settings, the count of calls and the size in bytes.
+/// Offers an intracommunicator's collectives to its team. Each gives false if the host MPI is to do
+/// it, which includes all wrong arguments. Ranks may pass different types, so only sizes in bytes
+/// decide.
 class Communicator {
  public:
   Communicator(Runtime& runtime, MPI_Comm handle);
 
-  /// False if the host MPI is to do it.
+  bool barrier();
   bool broadcast(const Message& message, int root);
-  void leave() { group_.reset(); }
+  bool allreduce(const void* input, const Message& result, MPI_Op op);
+  /// `block` is the first rank's part of the result.
+  bool allgather(const Message& input, const Message& block);
 
  private:
-  enum class Path : std::uint8_t {
-    unknown,   ///< No broadcast yet.
-    counting,  ///< Too few broadcasts for a group to pay.
-    host,      ///< Multicast would not pay.
-    multicast,
-    fallen_back,
-    refused,  ///< Multicast is required and does not work.
-  };
+  bool accepts(const Collective& call);
+  void run(const Collective& call);
 
-  struct Policy {
-    std::uint64_t required = 0;
-    std::uint64_t min_nodes = 2;
-    std::uint64_t min_calls = 1;
-    std::uint64_t max_size = UINT64_MAX;
-  };
-
-  bool may_exchange() const { return within_world_ && runtime_.agreement().may_broadcast; }
-  void adopt_policy(int root);
-  void choose_path();
-  void do_without_agreement();
-  void multicast(const Message& message, std::size_t size, int root);
-  [[noreturn]] void raise(Status status);
-
-  Runtime& runtime_;
   MPI_Comm handle_;
   int rank_;
   int size_;
-  bool within_world_ = true;
-  Path path_ = Path::unknown;
-  Policy policy_;
-  std::uint64_t calls_ = 0;
-  std::optional<BroadcastGroup> group_;
-  bool failure_logged_ = false;
+  bool is_served_;
+  HostMessenger messenger_;
+  Team team_;
 };
 
 }  // namespace weft::mpi

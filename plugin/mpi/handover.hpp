@@ -17,7 +17,7 @@ struct Handover {
   Keys keys = Keys::unavailable;
   /// Whether a rank of MPI_COMM_WORLD has put its key. Valid only during the handover.
   bool (*has_library)(int rank) = nullptr;
-  /// The file of a profiler that keeps MPI_Bcast from Weft, or null.
+  /// The file of a profiler that keeps a collective from Weft, or null.
   const char* hiding_profiler = nullptr;
 };
 

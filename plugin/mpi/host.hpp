@@ -8,7 +8,7 @@
 // Dealings with the host MPI.
 namespace weft::mpi {
 
-/// Ends a broadcast. Only the entry points catch it.
+/// Ends a collective. Only the entry points catch it.
 struct CallFailed {
   int code = MPI_ERR_OTHER;
   bool handled = false;  ///< The communicator's error handler has seen it already.
@@ -25,7 +25,7 @@ Function* host_function(const char* name) {
   return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
 }
 
-inline auto* const host_bcast = host_function<decltype(PMPI_Bcast)>("PMPI_Bcast");
+inline auto* const host_allgather = host_function<decltype(PMPI_Allgather)>("PMPI_Allgather");
 
 inline bool broadcast_is_off() {
   const Result<Settings>& settings = process_settings();
@@ -45,11 +45,11 @@ inline int rank_in(MPI_Comm communicator) {
 }
 
 /// Keeps the host's own transfers going during one wait: a peer may need the end of an Isend
-/// before it can come to the broadcast. Testing a request that is not complete does that in
+/// before it can come to the collective. Testing a request that is not complete does that in
 /// every MPI.
 class HostProgress {
  public:
-  HostProgress() = default;
+  HostProgress() noexcept {}
   HostProgress(const HostProgress&) = delete;
   HostProgress& operator=(const HostProgress&) = delete;
 

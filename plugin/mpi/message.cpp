@@ -45,8 +45,22 @@ MPI_Count extent_of(MPI_Datatype type) {
   return extent;
 }
 
-/// Whether elements in memory look as they do packed. A size that equals the extent is not
-/// enough, since a type may visit its bytes in any order.
+/// A committed type of `size` packed bytes.
+MPI_Datatype packed_type(std::size_t size) {
+  constexpr int block = 1 << 30;
+  std::array<MPI_Datatype, 2> types = {MPI_DATATYPE_NULL, MPI_PACKED};
+  const std::array lengths = {static_cast<int>(size / block), static_cast<int>(size % block)};
+  const std::array<MPI_Aint, 2> offsets = {0, static_cast<MPI_Aint>(size - size % block)};
+  MPI_Datatype whole = MPI_DATATYPE_NULL;
+  check(PMPI_Type_contiguous(block, MPI_PACKED, types.data()));
+  check(PMPI_Type_create_struct(2, lengths.data(), offsets.data(), types.data(), &whole));
+  check(PMPI_Type_free(types.data()));
+  check(PMPI_Type_commit(&whole));
+  return whole;
+}
+
+}  // namespace
+
 bool is_plain(MPI_Datatype type) {
   const Envelope envelope = envelope_of(type);
   if (is_predefined(envelope)) {
@@ -67,21 +81,11 @@ bool is_plain(MPI_Datatype type) {
   return plain;
 }
 
-/// A committed type of `size` packed bytes.
-MPI_Datatype packed_type(std::size_t size) {
-  constexpr int block = 1 << 30;
-  std::array<MPI_Datatype, 2> types = {MPI_DATATYPE_NULL, MPI_PACKED};
-  const std::array lengths = {static_cast<int>(size / block), static_cast<int>(size % block)};
-  const std::array<MPI_Aint, 2> offsets = {0, static_cast<MPI_Aint>(size - size % block)};
-  MPI_Datatype whole = MPI_DATATYPE_NULL;
-  check(PMPI_Type_contiguous(block, MPI_PACKED, types.data()));
-  check(PMPI_Type_create_struct(2, lengths.data(), offsets.data(), types.data(), &whole));
-  check(PMPI_Type_free(types.data()));
-  check(PMPI_Type_commit(&whole));
-  return whole;
+// In integers, since MPI_BOTTOM may be a null pointer.
+Message Message::repetition(int index) const {
+  const auto start = reinterpret_cast<std::uintptr_t>(buffer) + index * count * extent_of(type);
+  return {reinterpret_cast<void*>(start), count, type};
 }
-
-}  // namespace
 
 std::optional<std::size_t> Message::size() const {
   MPI_Count element = 0;
@@ -137,7 +141,7 @@ void MessageBytes::convert_huge_element(Direction direction, void* element,
   MPI_Datatype made = to.type;
   if (direction == Direction::unpack) std::swap(from, to);
   // Among one process this is a local copy from one type to the other.
-  const int code = PMPI_Allgather(from.buffer, 1, from.type, to.buffer, 1, to.type, MPI_COMM_SELF);
+  const int code = host_allgather(from.buffer, 1, from.type, to.buffer, 1, to.type, MPI_COMM_SELF);
   PMPI_Type_free(&made);
   check(code);
 }

@@ -9,7 +9,7 @@
 
 namespace weft::mpi {
 
-/// The arguments of a broadcast that say what it carries.
+/// The arguments of a collective that say what it carries.
 struct Message {
   void* buffer = nullptr;
   MPI_Count count = 0;
@@ -18,7 +18,13 @@ struct Message {
   /// The same on all ranks, whatever types they pass. Empty for arguments that the host must
   /// refuse.
   std::optional<std::size_t> size() const;
+  /// The one that follows `index` like it in memory.
+  Message repetition(int index) const;
 };
+
+/// Whether elements in memory look as they do packed. A size that equals the extent is not
+/// enough, since a type may visit its bytes in any order.
+bool is_plain(MPI_Datatype type);
 
 /// A message as one run of bytes: in place where the type allows, otherwise packed.
 class MessageBytes {
@@ -26,9 +32,9 @@ class MessageBytes {
   MessageBytes(const Message& message, std::size_t size, MPI_Comm communicator);
 
   std::span<std::byte> bytes() const { return bytes_; }
-  /// The root calls this before the broadcast,
+  /// Before the bytes are read,
   void gather() const { convert(Direction::pack); }
-  /// and the others this after it.
+  /// and after they were written.
   void scatter() const { convert(Direction::unpack); }
 
  private:

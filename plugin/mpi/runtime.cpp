@@ -23,11 +23,15 @@ Runtime* Runtime::get() {
 }
 
 Runtime::Runtime(Agreement agreement) : agreement_(std::move(agreement)) {
-  const auto on_free = [](MPI_Comm, int, void* communicator, void* runtime) -> int {
-    static_cast<Runtime*>(runtime)->forget(static_cast<Communicator*>(communicator));
+  if (agreement_.may_broadcast) {
+    check(PMPI_Comm_dup(MPI_COMM_WORLD, &private_world_));
+    check(PMPI_Comm_set_errhandler(private_world_, MPI_ERRORS_RETURN));
+  }
+  const auto on_free = [](MPI_Comm, int, void* communicator, void*) -> int {
+    delete static_cast<Communicator*>(communicator);
     return MPI_SUCCESS;
   };
-  check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_free, &key_, this));
+  check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_free, &key_, nullptr));
 
   // MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, in every language.
   const auto on_finalize = [](MPI_Comm, int, void* runtime, void*) -> int {
@@ -48,39 +52,30 @@ Communicator& Runtime::communicator(MPI_Comm handle) {
 
   auto made = std::make_unique<Communicator>(*this, handle);
   check(PMPI_Comm_set_attr(handle, key_, made.get()));
-  const std::lock_guard lock(mutex_);
-  return **communicators_.insert(made.release()).first;
+  return *made.release();
 }
 
-Result<Broadcaster*> Runtime::broadcaster() {
+int Runtime::take_tag() {
   const std::lock_guard lock(mutex_);
-  if (!broadcaster_) {
-    auto opened = Broadcaster::open();
-    if (!opened) return tl::unexpected(opened.error());
-    broadcaster_ = std::move(*opened);
-  }
-  return &*broadcaster_;
+  if (free_tags_.empty()) return tags_++;
+  const int tag = free_tags_.back();
+  free_tags_.pop_back();
+  return tag;
 }
 
-void Runtime::forget(Communicator* communicator) {
-  const std::unique_ptr<Communicator> owned(communicator);
+void Runtime::give_back_tag(int tag) {
   const std::lock_guard lock(mutex_);
-  communicators_.erase(communicator);
+  free_tags_.push_back(tag);
 }
 
 void Runtime::finalize() {
   finalized_ = true;
-  for (Communicator* communicator : communicators_) communicator->leave();
-  if (broadcaster_) {
-    // Without a time limit: another rank may compute for hours, and then need a repair.
-    HostProgress host;
-    while (!broadcaster_->drained()) {
-      host.step();
-      std::this_thread::sleep_for(std::chrono::microseconds(50));
-    }
-    broadcaster_.reset();
+  // Without a time limit: another rank may compute for hours, and then need a repair.
+  for (HostProgress host; !pool().drained(); host.step()) {
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
-  if (fallbacks_ > 0) record_statistics({.bcast = {.fallback = fallbacks_}});
+  pool_.reset();
+  if (private_world_ != MPI_COMM_NULL) PMPI_Comm_free(&private_world_);
   PMPI_Comm_free_keyval(&key_);
 }
 

@@ -3,19 +3,18 @@
 #include <mpi.h>
 
 #include <atomic>
-#include <cstdint>
 #include <mutex>
 #include <optional>
-#include <unordered_set>
+#include <vector>
 
 #include "plugin/mpi/agreement.hpp"
-#include "weft/broadcast.hpp"
+#include "weft/team.hpp"
 
 namespace weft::mpi {
 
 class Communicator;
 
-/// What the process has once: the Broadcaster, and the hooks on the ends of communicators and of
+/// What the process has once: the pool of teams, and the hooks on the ends of communicators and of
 /// MPI. Safe on any thread.
 class Runtime {
  public:
@@ -29,24 +28,24 @@ class Runtime {
   /// Made at the first call, and destroyed with `handle`.
   Communicator& communicator(MPI_Comm handle);
 
-  /// Opened at the first call, so a job that has no use for multicast touches no device.
-  Result<Broadcaster*> broadcaster();
-
-  std::uint64_t next_key() { return ++keys_; }
-  void count_fallback() { ++fallbacks_; }
+  TeamPool& pool() { return pool_.value(); }
+  /// Where the teams' messages go, if the agreement allows any.
+  MPI_Comm private_world() const { return private_world_; }
+  /// A tag there on which this process receives nothing else.
+  int take_tag();
+  void give_back_tag(int tag);
 
  private:
   explicit Runtime(Agreement agreement);
-  void forget(Communicator* communicator);
   void finalize();
 
   const Agreement agreement_;
   int key_ = MPI_KEYVAL_INVALID;
   std::mutex mutex_;
-  std::unordered_set<Communicator*> communicators_;
-  std::optional<Broadcaster> broadcaster_;
-  std::atomic<std::uint64_t> keys_ = 0;
-  std::atomic<std::uint64_t> fallbacks_ = 0;
+  std::optional<TeamPool> pool_{std::in_place};
+  MPI_Comm private_world_ = MPI_COMM_NULL;
+  int tags_ = 0;
+  std::vector<int> free_tags_;
   std::atomic<bool> finalized_ = false;
 };
 

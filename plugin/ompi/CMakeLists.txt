@@ -1,4 +1,4 @@
-# Open MPI's pml and osc components, in lib/weft/openmpi<N>/, and the library that they load.
+# Open MPI's pml, osc and coll components, in lib/weft/openmpi<N>/, and the library that they load.
 
 include(CheckIPOSupported)
 
@@ -10,8 +10,14 @@ foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
 
   add_library(weft-${mpi} MODULE
     buffer.cpp
+    coll/blocking.cpp
+    coll/messenger.cpp
+    coll/pending.cpp
+    coll/teams.cpp
     communicator.cpp
     directory.cpp
+    host/coll.c
+    host/coll_request.c
     host/communicator.c
     host/datatype.c
     host/library.c
@@ -52,7 +58,7 @@ foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/${folder}/releases CONTENT "${fitting}\n")
   install(FILES ${PROJECT_BINARY_DIR}/${folder}/releases DESTINATION ${folder})
 
-  foreach(framework pml osc)
+  foreach(framework pml osc coll)
     set(component weft-${framework}-${mpi})
     add_library(${component} MODULE loader/${framework}.c)
     set_target_properties(${component} PROPERTIES PREFIX "" OUTPUT_NAME mca_${framework}_weft)

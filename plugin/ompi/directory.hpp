@@ -39,8 +39,7 @@ class Directory {
   };
 
   AddressTable addresses_;
-  // PMIx can leave threads waiting for ever if they ask about one process at the same time.
-  std::mutex launcher_mutex_;
+  std::mutex launcher_mutex_;  // Held while the launcher answers.
   std::unordered_map<ProcessName, PeerId> peers_;
   // The endpoint takes this one, through describe, so it is never held while waiting.
   mutable std::mutex mutex_;

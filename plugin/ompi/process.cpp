@@ -67,7 +67,10 @@ bool weft_open(bool threaded) noexcept {
          });
 }
 
-void weft_close() noexcept { Process::close(); }
+void weft_close() noexcept {
+  weft_coll_close();  // Open MPI closes that component later, but it uses the endpoint.
+  Process::close();
+}
 
 bool weft_is_open() noexcept { return Process::is_open(); }
 

@@ -49,15 +49,16 @@ class Process {
   }
 
   /// Now and then it runs the rest of Open MPI too, on which a peer may depend.
+  [[gnu::always_inline]] void progress_in_turn(unsigned round) {
+    if (round % rounds_per_host_turn == 0) [[unlikely]] {
+      weft_host_progress();
+    } else {
+      progress();
+    }
+  }
   template <typename Condition>
   [[gnu::always_inline]] void progress_until(Condition holds) {
-    for (unsigned round = 1; !holds(); ++round) {
-      if (round % rounds_per_host_turn == 0) [[unlikely]] {
-        weft_host_progress();
-      } else {
-        progress();
-      }
-    }
+    for (unsigned round = 1; !holds(); ++round) progress_in_turn(round);
   }
 
   /// Repeats `start` while the endpoint has no room, and gives its last status.

@@ -2,6 +2,7 @@
 // The rest of Open MPI's headers need that one first.
 #include <ompi/datatype/ompi_datatype.h>
 #include <ompi/mca/coll/base/coll_base_functions.h>
+#include <ompi/op/op.h>
 #include <opal/datatype/opal_convertor.h>
 #include <opal/datatype/opal_datatype_internal.h>
 
@@ -42,6 +43,8 @@ size_t weft_host_regular_blocks(MPI_Datatype type, ptrdiff_t* stride) {
   *stride = blocks->extent;
   return blocks->count;
 }
+
+bool weft_host_commutes(MPI_Op op) { return ompi_op_is_commute(op); }
 
 int weft_host_reduce(const void* operands, void* totals, int count, MPI_Datatype type, MPI_Op op) {
   return mca_coll_base_reduce_local(operands, totals, count, type, op, NULL);

@@ -1,4 +1,4 @@
-// The calls that Open MPI makes to Weft. pml.c and osc.c put them in its tables.
+// The calls that Open MPI makes to Weft. pml.c, osc.c and coll.c put them in its tables.
 #pragma once
 
 #include <mpi.h>
@@ -98,6 +98,31 @@ int weft_osc_unlock_all(MPI_Win window) WEFT_NOEXCEPT;
 int weft_osc_flush(int rank, MPI_Win window) WEFT_NOEXCEPT;
 int weft_osc_flush_all(MPI_Win window) WEFT_NOEXCEPT;
 int weft_osc_sync(MPI_Win window) WEFT_NOEXCEPT;
+
+void weft_coll_publish(void) WEFT_NOEXCEPT;
+int weft_coll_open(void) WEFT_NOEXCEPT;
+void weft_coll_close(void) WEFT_NOEXCEPT;
+int weft_coll_progress(void) WEFT_NOEXCEPT;
+void weft_coll_forget(void* state) WEFT_NOEXCEPT;
+
+/// In place of an error code, on all ranks alike. `*state` is the communicator's, and null at
+/// first.
+enum { weft_not_served = 0x7fffffff };
+int weft_coll_barrier(MPI_Comm communicator, void** state) WEFT_NOEXCEPT;
+int weft_coll_broadcast(void* buffer, size_t count, MPI_Datatype type, int root,
+                        MPI_Comm communicator, void** state) WEFT_NOEXCEPT;
+int weft_coll_allreduce(const void* input, void* output, size_t count, MPI_Datatype type, MPI_Op op,
+                        MPI_Comm communicator, void** state) WEFT_NOEXCEPT;
+int weft_coll_allgather(const void* input, size_t input_count, MPI_Datatype input_type,
+                        void* output, size_t count, MPI_Datatype type, MPI_Comm communicator,
+                        void** state) WEFT_NOEXCEPT;
+int weft_coll_start_broadcast(void* buffer, size_t count, MPI_Datatype type, int root,
+                              MPI_Comm communicator, void** state,
+                              MPI_Request* request) WEFT_NOEXCEPT;
+int weft_coll_prepare_broadcast(void* buffer, size_t count, MPI_Datatype type, int root,
+                                MPI_Comm communicator, MPI_Request* request) WEFT_NOEXCEPT;
+int weft_coll_restart(void* broadcast) WEFT_NOEXCEPT;
+void weft_coll_free(void* broadcast) WEFT_NOEXCEPT;
 
 #ifdef __cplusplus
 }

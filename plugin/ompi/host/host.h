@@ -19,6 +19,9 @@ const char* weft_host_node_name(void);
 bool weft_host_publish(const void* card, size_t size);
 /// False unless the process has published a card of this size.
 bool weft_host_look_up(uint64_t name, void* card, size_t size);
+/// The same for the coll component, whose card never changes.
+bool weft_host_publish_policy(const void* card, size_t size);
+bool weft_host_look_up_policy(uint64_t name, void* card, size_t size);
 /// Runs all of Open MPI's progress functions, Weft's among them.
 void weft_host_progress(void);
 /// A new error code of class MPI_ERR_OTHER, for which MPI_Error_string gives `text`.
@@ -50,6 +53,7 @@ ptrdiff_t weft_host_extent(MPI_Datatype type);
 MPI_Datatype weft_host_element_type(MPI_Datatype type);
 /// How many equal blocks, `stride` bytes apart, make up the type. 0 if it is not that regular.
 size_t weft_host_regular_blocks(MPI_Datatype type, ptrdiff_t* stride);
+bool weft_host_commutes(MPI_Op op);
 int weft_host_reduce(const void* operands, void* totals, int count, MPI_Datatype type, MPI_Op op);
 
 /// Walks through `count` items at address 0, and retains their type.
@@ -88,6 +92,22 @@ void* weft_host_close_message(MPI_Message* message);
 /// Room in the buffer of MPI_Buffer_attach, or null.
 void* weft_host_take_attached(size_t size);
 void weft_host_return_attached(void* room);
+
+// Collectives, in coll.c and coll_request.c.
+
+/// From now on, Open MPI's progress calls weft_coll_progress.
+void weft_host_want_coll_progress(void);
+/// Its functions pass `state` to those of entry.h. Null if memory has run out.
+MPI_Request weft_host_open_coll_request(MPI_Comm communicator, bool persistent, void* state);
+/// A tag for one collective, which all ranks must ask for in the same order.
+int weft_host_reserve_tag(MPI_Comm communicator);
+/// These four work with any pml.
+int weft_host_start_send(const void* bytes, size_t size, int rank, int tag, MPI_Comm communicator,
+                         MPI_Request* request);
+int weft_host_start_receive(void* bytes, size_t size, int rank, int tag, MPI_Comm communicator,
+                            MPI_Request* request);
+void weft_host_cancel_any_request(MPI_Request request);
+void weft_host_free_any_request(MPI_Request request);
 
 // Windows, in osc.c.
 

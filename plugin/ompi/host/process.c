@@ -3,6 +3,7 @@
 #include <ompi/errhandler/errcode.h>
 #include <ompi/proc/proc.h>
 #include <opal/runtime/opal_progress.h>
+#include <pthread.h>
 #if OMPI_MAJOR_VERSION >= 5
 #include <opal/mca/pmix/pmix-internal.h>
 #else
@@ -23,6 +24,7 @@
 static char any_round_key[] = "pml.weft";
 static char round_key[32];
 static unsigned rounds;
+static char policy_key[] = "coll.weft";
 
 uint64_t weft_host_own_name(void) {
   const opal_process_name_t name = OPAL_PROC_MY_NAME;
@@ -31,27 +33,44 @@ uint64_t weft_host_own_name(void) {
 
 const char* weft_host_node_name(void) { return opal_process_info.nodename; }
 
-bool weft_host_publish(const void* card, size_t size) {
-  snprintf(round_key, sizeof round_key, "%s.%u", any_round_key, ++rounds);
+static bool publish(char* key, const void* card, size_t size) {
   int result = OPAL_ERROR;
-  OPAL_MODEX_SEND_STRING(result, WEFT_EVERYWHERE, any_round_key, (void*)card, size);
-  if (result == OPAL_SUCCESS && rounds > 1) {
-    OPAL_MODEX_SEND_STRING(result, WEFT_EVERYWHERE, round_key, (void*)card, size);
-  }
+  OPAL_MODEX_SEND_STRING(result, WEFT_EVERYWHERE, key, (void*)card, size);
   return result == OPAL_SUCCESS;
 }
 
-bool weft_host_look_up(uint64_t name, void* card, size_t size) {
+// PMIx can leave threads waiting for ever if they ask about one process at the same time.
+static bool look_up(char* key, uint64_t name, void* card, size_t size) {
+  static pthread_mutex_t one_at_a_time = PTHREAD_MUTEX_INITIALIZER;
   opal_process_name_t process = {.jobid = name >> 32, .vpid = (uint32_t)name};
   int result = OPAL_ERROR;
   uint8_t* found = NULL;
   size_t found_size = 0;
-  char* key = rounds > 1 && process.jobid == OPAL_PROC_MY_NAME.jobid ? round_key : any_round_key;
+  pthread_mutex_lock(&one_at_a_time);
   OPAL_MODEX_RECV_STRING(result, key, &process, &found, &found_size);
+  pthread_mutex_unlock(&one_at_a_time);
   const bool fits = result == OPAL_SUCCESS && found != NULL && found_size == size;
   if (fits) memcpy(card, found, size);
   free(found);
   return fits;
+}
+
+bool weft_host_publish(const void* card, size_t size) {
+  snprintf(round_key, sizeof round_key, "%s.%u", any_round_key, ++rounds);
+  return publish(any_round_key, card, size) && (rounds == 1 || publish(round_key, card, size));
+}
+
+bool weft_host_look_up(uint64_t name, void* card, size_t size) {
+  const bool knows_round = rounds > 1 && name >> 32 == OPAL_PROC_MY_NAME.jobid;
+  return look_up(knows_round ? round_key : any_round_key, name, card, size);
+}
+
+bool weft_host_publish_policy(const void* card, size_t size) {
+  return publish(policy_key, card, size);
+}
+
+bool weft_host_look_up_policy(uint64_t name, void* card, size_t size) {
+  return look_up(policy_key, name, card, size);
 }
 
 void weft_host_progress(void) { opal_progress(); }

@@ -114,7 +114,7 @@ Result<> add_broadcast(Launch& launch, const std::string& libraries, Mpi mpi, Bc
   const std::string path = fmt::format("{}/{}", folder, file);
   if (::access(path.c_str(), R_OK) != 0) {
     const std::string text = fmt::format(
-        "MPI_Bcast cannot use multicast, as there is no {}. Build Weft with this MPI's prefix in "
+        "collectives cannot use multicast, as there is no {}. Build Weft with this MPI's prefix in "
         "WEFT_MPI_PREFIXES, or set FI_WEFT_BCAST=off",
         path);
     if (mode == BcastMode::multicast) return tl::unexpected(Error{Status::not_found, text});
@@ -148,8 +148,9 @@ Result<Launch> set_up(const Request& request) {
   select_weft(launch, *mpi, *route);
   anchor_path(launch, "FI_WEFT_CONFIG", settings->config);
   anchor_path(launch, "FI_WEFT_STATS", settings->stats);
+  if (*route == Route::native) return launch;
   const std::string libraries = library_folder();
-  return (*route == Route::native ? Result<>() : add_provider(launch, libraries))
+  return add_provider(launch, libraries)
       .and_then([&] { return add_broadcast(launch, libraries, *mpi, settings->bcast); })
       .map([&] { return launch; });
 }

@@ -1,0 +1,82 @@
+#include "plugin/ompi/coll/teams.hpp"
+
+#include <mutex>
+#include <unordered_map>
+
+#include "plugin/ompi/error.hpp"
+#include "plugin/ompi/host/entry.h"
+#include "plugin/ompi/process.hpp"
+
+namespace weft::ompi {
+namespace {
+
+/// Exists while the component is open.
+struct Teams {
+  TeamPool pool;
+  std::mutex mutex;
+  std::unordered_map<ProcessName, std::optional<TeamPolicy>> policies;
+};
+
+Teams* teams = nullptr;
+
+const Settings& valid_settings() {
+  if (process_settings()) return *process_settings();
+  log_line(LogLevel::error, process_settings().error().message);
+  throw MpiError{MPI_ERR_OTHER};
+}
+
+// If rank 0 has none, the ranks will not become a team, and any policy will do.
+TeamPolicy policy_for(MPI_Comm communicator) {
+  const TeamPolicy own = TeamPolicy::from(valid_settings());
+  return policy_of(weft_host_name_of(communicator, 0)).value_or(own);
+}
+
+}  // namespace
+
+std::optional<TeamPolicy> policy_of(ProcessName process) {
+  const std::lock_guard lock(teams->mutex);
+  const auto [entry, is_new] = teams->policies.try_emplace(process);
+  if (TeamPolicy policy; is_new && weft_host_look_up_policy(process, &policy, sizeof policy)) {
+    entry->second = policy;
+  }
+  return entry->second;
+}
+
+CommunicatorTeam::CommunicatorTeam(MPI_Comm communicator, int tag)
+    : rank_(weft_host_own_rank(communicator)),
+      messenger_(communicator, tag),
+      team_(teams->pool, {.messenger = &messenger_,
+                          .size = static_cast<std::uint32_t>(weft_host_remote_size(communicator)),
+                          .self = static_cast<std::uint32_t>(rank_),
+                          .policy = policy_for(communicator)}) {}
+
+bool CommunicatorTeam::could_serve(MPI_Comm communicator, std::size_t size) {
+  return size <= policy_for(communicator).bcast_max_size && PmlMessenger(communicator, 0).open();
+}
+
+int CommunicatorTeam::explain(Status status) {
+  if (status == Status::truncated) return MPI_ERR_TRUNCATE;
+  if (status == Status::invalid_argument) return MPI_ERR_ROOT;
+  if (messenger_.error() != MPI_SUCCESS) return messenger_.error();
+  if (failure_ == MPI_SUCCESS) failure_ = weft_host_add_error(("weft: " + team_.failure()).c_str());
+  return failure_;
+}
+
+}  // namespace weft::ompi
+
+using namespace weft::ompi;
+
+void weft_coll_publish() noexcept {
+  const auto policy = weft::TeamPolicy::from(weft::process_settings().value_or(weft::Settings{}));
+  weft_host_publish_policy(&policy, sizeof policy);
+}
+
+int weft_coll_open() noexcept {
+  return code_of([] {
+    teams = new Teams{weft::TeamPool(Process::is_open() ? &Process::get().endpoint() : nullptr)};
+  });
+}
+
+void weft_coll_close() noexcept { delete std::exchange(teams, nullptr); }
+
+void weft_coll_forget(void* state) noexcept { delete static_cast<CommunicatorTeam*>(state); }
