@@ -103,5 +103,5 @@ if(WEFT_BUILD_TESTS)
 endif()
 
 if(NOT WEFT_MPIS)
-  message(STATUS "Found no MPI: building without the MPI_Bcast library and the MPI tests")
+  message(STATUS "Found no MPI: building without the preloaded library and the MPI tests")
 endif()

@@ -2,6 +2,7 @@ weft_core_layer(coll
   allgather.cpp
   allreduce.cpp
   broadcast.cpp
+  collectives.cpp
   context.cpp
   forming.cpp
   layout.cpp

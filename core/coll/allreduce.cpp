@@ -123,8 +123,11 @@ Task slices_in_pairs(Context& context, const std::byte* input, Bytes result,
   const std::uint32_t self = team.node;
   const std::uint32_t nodes = team.layout->node_count();
   const bool in_place = input == result.data();
-  // With an operation that commutes, the fold starts wherever that saves a copy.
-  const std::uint32_t last = !reduction.commutes ? nodes - 1 : in_place ? self : (self + 1) % nodes;
+  // With an operation that commutes, the fold starts where that saves a copy. Only between two does
+  // the start make no difference to the bits.
+  const std::uint32_t last = !reduction.commutes      ? nodes - 1
+                             : in_place && nodes == 2 ? self
+                                                      : (self + 1) % nodes;
   while (!result.empty()) {
     const std::size_t size =
         std::min(result.size(), whole_elements(nodes * longest_slice, reduction));

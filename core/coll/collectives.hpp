@@ -13,6 +13,9 @@ enum class Route : std::uint8_t {
   multicast,  ///< The team, with multicast if it has that.
 };
 
+Route route(const Context& context, const Collective& call);
+Task begin(Context& context, const Collective& call);
+
 Route route_broadcast(const Context& context, std::size_t size);
 Task broadcast(Context& context, Bytes buffer, Rank root);
 /// Its two levels, with which the other collectives end. `writer` is a local index.

@@ -9,8 +9,12 @@ namespace weft::coll {
 bool Context::test_messages() {
   const auto [outcome, member] = messenger_.test();
   if (outcome == Status::truncated) {
-    fail(fmt::format("rank {} has had a collective fail, or has made another call than rank {}",
-                     member, hierarchy->self));
+    serve_multicast();
+    look_for_failures();  // They tell more.
+    fail(
+        fmt::format("rank {} has made another call than rank {}, or has given up; look for its own "
+                    "error message",
+                    member, hierarchy->self));
   } else if (outcome != Status::ok && outcome != Status::again) {
     fail(fmt::format("rank {} has lost rank {}; look for that one's own error message or signal",
                      hierarchy->self, member));

@@ -35,7 +35,7 @@ class Team::Impl {
     }
     if (seat_ == nullptr && !context_.failed()) wait(form());
     if (context_.failed()) return true;
-    route_ = route(call);
+    route_ = coll::route(context_, call);
     if (route_ == Route::multicast && !context_.hierarchy->has_multicast) {
       count_fallback();
       return false;
@@ -44,7 +44,7 @@ class Team::Impl {
   }
 
   Status run(const Collective& call) {
-    if (!context_.failed()) wait(begin(call));
+    if (!context_.failed()) wait(coll::begin(context_, call));
     return end(call, route_);
   }
 
@@ -115,40 +115,6 @@ class Team::Impl {
     failure_is_logged_ = context_.failed();
   }
 
-  Route route(const Collective& call) const {
-    switch (call.kind) {
-      case Kind::broadcast:
-        return coll::route_broadcast(context_, call.size);
-      case Kind::allreduce:
-        return coll::route_allreduce(context_, call.size, *call.reduction);
-      case Kind::allgather:
-        return coll::route_allgather(context_, call.size);
-      case Kind::barrier:
-        break;
-    }
-    return coll::route_barrier(context_);
-  }
-
-  coll::Task begin(const Collective& call) {
-    context_.status = Status::ok;
-    if (context_.hierarchy->segment) context_.segment().begin_call();
-    const coll::Bytes result(call.result, call.size);
-    const auto input = [&](std::size_t offset) {
-      return call.input != nullptr ? call.input : call.result + offset;
-    };
-    switch (call.kind) {
-      case Kind::broadcast:
-        return coll::broadcast(context_, result, call.root);
-      case Kind::allreduce:
-        return coll::allreduce(context_, input(0), result, *call.reduction);
-      case Kind::allgather:
-        return coll::allgather(context_, input(call.size / options_.size * options_.self), result);
-      case Kind::barrier:
-        break;
-    }
-    return coll::barrier(context_);
-  }
-
   Status end(const Collective& call, Route route) {
     if (context_.failed()) {
       if (!std::exchange(failure_is_logged_, true))
@@ -208,7 +174,7 @@ class Team::Impl {
           std::make_unique<coll::Hierarchy>(coll::Layout::flat(options_.size), options_.self);
       context_.hierarchy = unformed_.get();
     }
-    if (!context_.failed()) co_await begin(pending.collective->call);
+    if (!context_.failed()) co_await coll::begin(context_, pending.collective->call);
   }
 
   void advance_pending() {
@@ -218,7 +184,8 @@ class Team::Impl {
       if (task_ && !advance(task_)) break;
       task_ = {};
       pending_.pop();
-      const Status status = end(first.call, context_.failed() ? Route::team : route(first.call));
+      const Status status =
+          end(first.call, context_.failed() ? Route::team : coll::route(context_, first.call));
       first.status.store(status, std::memory_order_release);
       pending_count_.fetch_sub(1, std::memory_order_release);
     }

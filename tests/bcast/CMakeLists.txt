@@ -1,6 +1,10 @@
-set(scenarios_for_every_mpi keeps_the_promises_of_mpi serves_fortran)
+set(scenarios_for_every_mpi keeps_the_promises_of_mpi serves_fortran
+  serves_any_ranks_at_any_loss serves_64_ranks serves_one_node_and_two_ranks)
+set(scenarios_for_openmpi5 works_alone_beside_ucx)
 set(scenarios_for_openmpi4
   costs_at_most_three_sends_for_sixteen_nodes
+  costs_nothing_on_short_lived_communicators
+  fails_on_all_ranks_when_one_dies
   falls_back_together_when_all_multicast_is_dropped
   falls_back_together_when_one_join_fails
   keeps_two_jobs_on_one_group_address_apart
@@ -9,6 +13,8 @@ set(scenarios_for_openmpi4
   paces_the_root_to_a_very_slow_receiver
   repairs_chosen_packets_while_the_root_is_away
   repairs_every_rate_of_loss
+  sends_each_byte_of_an_allgather_once
+  tunes_its_thresholds
   uses_multicast_only_where_it_pays
   works_alone_beside_ucx)
 set(preload_scenarios gives_right_data_when_the_preload_is_uneven lets_a_profiler_see_every_call
@@ -52,7 +58,7 @@ function(weft_add_preload_programs mpi)
 endfunction()
 
 foreach(mpi IN LISTS WEFT_MPIS)
-  add_executable(bcast_cases-${mpi} main.cpp semantics.cpp traffic.cpp)
+  add_executable(bcast_cases-${mpi} collectives.cpp main.cpp semantics.cpp traffic.cpp)
   set_target_properties(bcast_cases-${mpi} PROPERTIES UNITY_BUILD ON)
   target_compile_options(bcast_cases-${mpi} PRIVATE -O0)
   target_link_libraries(bcast_cases-${mpi} PRIVATE mpi_payload-${mpi} Threads::Threads)

@@ -22,6 +22,7 @@ using Cases = std::map<std::string, void (*)(const Job&)>;
 
 Cases traffic_cases();
 Cases semantics_cases();
+Cases collective_cases();
 
 /// Broadcasts `size` bytes that depend on `key`, and checks them and their surroundings.
 void checked_broadcast(std::size_t size, int root, std::uint64_t key,

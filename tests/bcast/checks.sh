@@ -37,3 +37,9 @@ expect_multicast_only() {
   expect 'failed peers' "$(total peers_failed)" -eq 0
   expect 'malformed packets' "$(total dropped.malformed)" -eq 0
 }
+
+# expect_served COLLECTIVE...
+expect_served() {
+  local name
+  for name; do expect "calls served: $name" "$(total "collectives.$name")" -gt 0; done
+}

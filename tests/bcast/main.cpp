@@ -1,4 +1,4 @@
-// Data-checked MPI_Bcast, in a program that knows nothing of Weft. One job does many things, in
+// Data-checked collectives, in a program that knows nothing of Weft. One job does many things, in
 // the order of its arguments:
 //
 //   bcast_cases-<mpi> [CASE | rounds=N | folder=DIR | run=COMMAND]...
@@ -39,6 +39,7 @@ void obey(const std::string& word, Job& job) {
   } else {
     Cases cases = traffic_cases();
     cases.merge(semantics_cases());
+    cases.merge(collective_cases());
     mpi_test::expect(cases.contains(word), "every argument names a case");
     cases[word](job);
   }

@@ -10,7 +10,8 @@ if(WEFT_MPIS)
   target_link_libraries(mpi_demo PRIVATE mpi_payload-${default_mpi})
   add_custom_target(demo)
   add_dependencies(demo mpi_demo weft_tool)
-  foreach(plugin weft-fi weft-bcast-${default_mpi} weft-pml-${default_mpi} weft-osc-${default_mpi})
+  foreach(plugin weft-fi weft-bcast-${default_mpi} weft-pml-${default_mpi} weft-osc-${default_mpi}
+                 weft-coll-${default_mpi})
     if(TARGET ${plugin})
       add_dependencies(demo ${plugin})
     endif()
@@ -22,11 +23,6 @@ set_tests_properties(bench_tables_hold_medians_and_ratios PROPERTIES LABELS "too
 
 add_executable(fabric_latency fabric_latency.cpp)
 target_link_libraries(fabric_latency PRIVATE PkgConfig::fabric)
-
-foreach(mpi IN LISTS WEFT_MPIS)
-  add_executable(bcast_bench-${mpi} bcast.cpp)
-  target_link_libraries(bcast_bench-${mpi} PRIVATE mpi_payload-${mpi})
-endforeach()
 
 pkg_check_modules(ucx IMPORTED_TARGET ucx)
 find_path(CALLGRIND_INCLUDE_DIR valgrind/callgrind.h)

@@ -128,6 +128,8 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
   if (figure == "rate") return pair.rate(number) / 1e6;
   if (figure == "bandwidth") return pair.bandwidth(number) / 1e6;
   if (figure == "vector") return pair.vector_exchange(number);
+  if (figure == "barrier") return pair.barrier();
+  if (figure == "allreduce") return pair.allreduce(number);
   if (figure == "posted") return pair.latency_behind_posted(number);
   if (figure == "unexpected") return pair.latency_behind_unexpected(number);
   if (figure == "all-to-all") return exchange_with_all(number, 1024);

@@ -130,6 +130,19 @@ double Pair::vector_exchange(std::size_t size) const {
          });
 }
 
+double Pair::barrier() const {
+  return 1e6 * time_of([] { MPI_Barrier(MPI_COMM_WORLD); });
+}
+
+double Pair::allreduce(std::size_t size) const {
+  const Pages input = touched_pages(size);
+  const Pages sums = touched_pages(size);
+  return 1e6 * time_of([&] {
+           MPI_Allreduce(input.get(), sums.get(), static_cast<int>(size / sizeof(double)),
+                         MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+         });
+}
+
 double Pair::rate(std::size_t size) const {
   if (!takes_part()) return 0;
   const std::size_t window = std::clamp<std::size_t>(window_bytes / (size + 1), 2, largest_window);

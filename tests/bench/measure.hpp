@@ -18,6 +18,10 @@ class Pair {
   /// Microseconds for both ranks to exchange `size` bytes that lie in blocks of 32 with gaps of 32.
   double vector_exchange(std::size_t size) const;
 
+  /// Microseconds for a barrier, or a sum of `size` bytes of doubles, in a job of two ranks.
+  double barrier() const;
+  double allreduce(std::size_t size) const;
+
   /// Messages a second, sent in windows that the receiver acknowledges.
   double rate(std::size_t size) const;
 

@@ -228,8 +228,28 @@ section_instructions() {
   as_section 'Instructions and verbs calls for 8 bytes on rc' "$here/instructions" "$build"
 }
 
+# two_ranks 'CONTENDER...'
+two_ranks() {
+  local figure calls=(barrier:0 allreduce:8 allreduce:1048576)
+  for figure in "${calls[@]}"; do echo "target ${figure/:/ } 0.9"; done
+  compare "$1" "${calls[@]}"
+}
+
+section_collectives() {
+  echo "title Collectives on one node, Open MPI 4"
+  two_ranks 'weft vader ucx'
+} >>"$figures"
+
+section_collectives-hca() {
+  echo "title Collectives, $(fabric_name), Open MPI 4"
+  place=hca two_ranks 'weft ucx-rc openib'
+} >>"$figures"
+
 section_bcast() {
-  BUILD=$build as_section MPI_Bcast "$here/bcast" ${hosts:+--hosts "$hosts"}
+  local fabric=("$build/bin/weft" soft --timed --nodes 4 --hca a:rate=10) placement=(--oversubscribe -np 4)
+  [[ -z $hosts ]] || fabric=() placement=(--host "$hosts" --map-by ppr:1:node)
+  as_section "Collectives beside Open MPI's own, with the default thresholds" \
+    "${fabric[@]}" "$build/bin/weft" tune --check "${launchers[$mpi]}" "${placement[@]}"
 }
 
 section_connect() {

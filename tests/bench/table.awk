@@ -16,8 +16,9 @@ function label(name, n,    part) {
   if (name == "asleep") return "processor time while asleep (us/s)"
   if (name == "awake") return "wake-ups of other threads while polling (1/s)"
   if (name ~ /^pause-/) return "after " substr(name, 7) " (ms)"
+  if (name == "barrier") return "barrier (us)"
   if (name == "windows") return "each of " n " windows (us)"
-  if (name ~ /(put|get|fetch-add|accumulate|lock)$/) return name " of " bytes(n) " (us)"
+  if (name ~ /(allreduce|put|get|fetch-add|accumulate|lock)$/) return name " of " bytes(n) " (us)"
   if (name ~ /^MPI_/) return name " of " bytes(n)
   if (name == "start-up") return n " ranks: start-up (s)"
   if (split(name, part, "-") == 1) return "latency with " n " " name " (us)"

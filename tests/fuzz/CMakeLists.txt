@@ -2,7 +2,7 @@ include(${PROJECT_SOURCE_DIR}/cmake/Fuzzing.cmake)
 
 weft_add_fuzzer(bcast_fuzzer SOURCES bcast_fuzzer.cpp core/bcast/agreement.cpp core/bcast/member.cpp
                 core/bcast/packet.cpp core/bcast/recovery.cpp core/bcast/reports.cpp
-                core/bcast/stream.cpp core/bcast/tree.cpp)
+                core/bcast/shares.cpp core/bcast/stream.cpp core/bcast/tree.cpp)
 weft_add_fuzzer(mad_fuzzer
   SOURCES mad_fuzzer.cpp core/cm/connection.cpp core/cm/in_band_arrivals.cpp
           core/cm/in_band_calls.cpp core/cm/in_band_engine.cpp core/cm/mad.cpp core/verbs/gid.cpp

@@ -17,7 +17,7 @@ if("openmpi4" IN_LIST WEFT_MPIS)
   add_executable(endless_bcast endless_bcast.cpp)
   target_compile_options(endless_bcast PRIVATE -O0)
   target_link_libraries(endless_bcast PRIVATE mpi_payload-openmpi4)
-  add_dependencies(endless_bcast weft-bcast-openmpi4)
+  add_dependencies(endless_bcast weft-coll-openmpi4)
   weft_add_ib_test(bcast_uses_multicast_on_infiniband bcast_test ${WEFT_COMMAND}
                    ${WEFT_MPI_openmpi4_LAUNCHER} $<TARGET_FILE:endless_bcast>)
 endif()

@@ -21,6 +21,9 @@ export MPIR_CVAR_NOLOCAL=1
 
 # What `job` runs, unless a test says otherwise. No nodes means no software fabric.
 ranks=2 nodes=0 route='' lanes='' as_hosts=true fabric_options=()
+# Options of `weft run` with which it sets LD_PRELOAD.
+preloading=()
+[[ $mpi == mpich ]] || preloading=(--route btl)
 patience=${WEFT_TEST_PATIENCE:-240}
 
 fail() {

@@ -25,7 +25,8 @@ if("openmpi4" IN_LIST WEFT_MPIS)
   weft_add_tool_test(report openmpi4 a_job_warns_once_and_its_report_has_every_rank)
 endif()
 
-weft_add_gtest(doctor_test SOURCES comparison_test.cpp
+weft_add_gtest(tool_test SOURCES comparison_test.cpp thresholds_test.cpp
+               ${PROJECT_SOURCE_DIR}/tools/weft/tune/thresholds.cpp
                ${PROJECT_SOURCE_DIR}/tools/weft/doctor/comparison.cpp
                ${PROJECT_SOURCE_DIR}/tools/weft/display.cpp LIBRARIES weft_core)
 

@@ -50,6 +50,7 @@ add_executable(weft_tool
   soft_hosts.cpp
   soft_launch.cpp
   soft_machine.cpp
+  tune/tune.cpp
 )
 set_target_properties(weft_tool PROPERTIES OUTPUT_NAME weft INSTALL_RPATH "$ORIGIN/../lib")
 target_compile_options(weft_tool PRIVATE -O1)
@@ -73,3 +74,13 @@ if(WEFT_CAN_LINK_STATICALLY AND NOT WEFT_SANITIZE)
 endif()
 install(TARGETS weft-exec RUNTIME DESTINATION lib/weft)
 add_dependencies(weft_tool weft-exec)
+
+# The ranks of `weft tune`.
+foreach(mpi IN LISTS WEFT_MPIS)
+  add_executable(weft-timer-${mpi} tune/thresholds.cpp tune/timer.cpp)
+  target_include_directories(weft-timer-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(weft-timer-${mpi} PRIVATE weft weft_format Mpi::${mpi})
+  set_target_properties(weft-timer-${mpi} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft INSTALL_RPATH "$ORIGIN/..")
+  install(TARGETS weft-timer-${mpi} RUNTIME DESTINATION lib/weft)
+endforeach()

@@ -119,10 +119,11 @@ Finding broadcast_library(Mpi mpi) {
   const std::string path =
       fmt::format("{}/weft/libweft-bcast-{}.so", library_folder(), name_of(mpi));
   if (::access(path.c_str(), R_OK) == 0) {
-    return {"mpi_bcast", Severity::ok, "the MPI_Bcast library for this MPI is installed"};
+    return {"mpi_bcast", Severity::ok, "the preloaded library for this MPI is installed"};
   }
   return {"mpi_bcast", Severity::warning,
-          fmt::format("MPI_Bcast cannot use multicast, as there is no {}", path),
+          fmt::format(
+              "collectives cannot use multicast without the native route, as there is no {}", path),
           "Build Weft with this MPI's prefix in WEFT_MPI_PREFIXES, or set FI_WEFT_BCAST=off."};
 }
 

@@ -169,6 +169,10 @@ std::string summary_line(const Job& job) {
   if (const auto count = job.total("bcast.multicast")) {
     line += count_text(count, "broadcast call") + " by multicast; ";
   }
+  if (const auto count = job.total("collectives.multicast"); count > job.total("bcast.multicast")) {
+    line += count_text(count - job.total("bcast.multicast"), "other collective call") +
+            " by multicast; ";
+  }
   if (const auto count = job.total("peers_failed"))
     line += count_text(count, "peer failure") + "; ";
   line += count_text(job.total("retransmits"), "retransmission") + "; ";

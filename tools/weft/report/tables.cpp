@@ -100,6 +100,11 @@ Table event_table(const Job& job) {
       {"connections.broken", "Connections that broke"},
       {"replayed_frames", "Frames replayed"},
       {"srq_growths", "Shared receive queue growths"},
+      {"collectives.barrier", "Barrier calls served"},
+      {"collectives.broadcast", "Broadcast calls served"},
+      {"collectives.allreduce", "Allreduce calls served"},
+      {"collectives.allgather", "Allgather calls served"},
+      {"collectives.multicast", "Collective calls by multicast"},
       {"bcast.multicast", "Broadcast calls by multicast"},
       {"bcast.fallback", "Broadcast calls left to the MPI"},
       {"bcast.repairs", "Broadcast fragments repaired"}};

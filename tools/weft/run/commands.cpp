@@ -14,19 +14,6 @@
 namespace weft::tool {
 namespace {
 
-std::vector<Option> request_options(Request& request) {
-  return {{.name = "--route",
-           .help = "Open MPI's route to Weft (native, or btl where that does not fit)",
-           .target = &request.route,
-           .value_name = "ROUTE",
-           .choices = {"native", "mtl", "btl"}},
-          {.name = "--mpi",
-           .help = "The program's MPI (by default the launcher's, or that of mpiexec on PATH)",
-           .target = &request.mpi,
-           .value_name = "NAME",
-           .choices = mpi_names()}};
-}
-
 /// As MPICH reads a switch.
 bool is_on(std::string value) {
   for (char& letter : value) letter = static_cast<char>(std::tolower(letter));
@@ -84,6 +71,19 @@ int print_variables(const Request& request, bool forward) {
 }
 
 }  // namespace
+
+std::vector<Option> request_options(Request& request) {
+  return {{.name = "--route",
+           .help = "Open MPI's route to Weft (native, or btl where that does not fit)",
+           .target = &request.route,
+           .value_name = "ROUTE",
+           .choices = {"native", "mtl", "btl"}},
+          {.name = "--mpi",
+           .help = "The program's MPI (by default the launcher's, or that of mpiexec on PATH)",
+           .target = &request.mpi,
+           .value_name = "NAME",
+           .choices = mpi_names()}};
+}
 
 Command run_command() {
   const auto request = std::make_shared<Request>();
