@@ -37,10 +37,12 @@ class Context : public Scheduler {
     return until([this] { return test_multicast(); });
   }
   auto room(NodeSegment::Step step, std::size_t size) {
-    return until([node = &segment(), step, size] { return node->has_room(step, size); });
+    return until([node = &segment(), step, size] { return node->has_room(step, size); },
+                 memory_tries);
   }
   auto posted(NodeSegment::Board board, NodeSegment::Step step) {
-    return until([node = &segment(), board, step] { return node->is_posted(board, step); });
+    return until([node = &segment(), board, step] { return node->is_posted(board, step); },
+                 memory_tries);
   }
 
   /// Whether a leader multicasts this many bytes, or else sends them along the tree.
@@ -63,6 +65,9 @@ class Context : public Scheduler {
   Status status = Status::ok;
 
  private:
+  /// A look at shared memory costs far less than the progress that comes between attempts.
+  static constexpr unsigned memory_tries = 16;
+
   bool test_messages();
   bool test_multicast();
   void alarm_leaders();

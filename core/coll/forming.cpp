@@ -32,7 +32,15 @@ std::uint64_t own_domain() {
 Place own_place(std::uint32_t team_size) {
   const Settings& settings = *process_settings();
   if (!settings.lanes.shm) return {};
-  return {node_identity(settings), team_size > Tree::radix ? own_domain() : 0};
+  static const std::uint64_t node = node_identity(settings);
+  if (team_size <= Tree::radix) return {node};
+  static const std::uint64_t domain = own_domain();
+  return {node, domain};
+}
+
+std::uint64_t next_seat_id() {
+  static std::atomic<std::uint64_t> last = random_id() / 2;
+  return ++last;
 }
 
 class Lowest final : public Reduction {
@@ -93,7 +101,7 @@ Forming::~Forming() {
 Task Forming::run() {
   seat_ = pool_.take(members_);
   const std::uint64_t kept = seat_ != nullptr ? seat_->id : 0;
-  cards_[flat_.self] = {own_place(flat_.layout->size()), kept, flat_.self == 0 ? random_id() : 0};
+  cards_[flat_.self] = {own_place(flat_.layout->size()), kept, next_seat_id()};
   co_await allgather_among_leaders(context_, std::as_writable_bytes(std::span(cards_)));
   if (seat_ != nullptr) {
     if (std::ranges::count(cards_, kept, &Card::kept) == std::ssize(cards_)) {

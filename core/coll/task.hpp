@@ -64,19 +64,27 @@ class Scheduler {
   struct Until {
     Scheduler* scheduler;
     Condition holds;
+    unsigned tries;
 
     bool await_ready() { return holds(); }
     void await_suspend(std::coroutine_handle<> waiter) {
       scheduler->waiter_ = waiter;
       scheduler->awaited_ = this;
-      scheduler->test_ = [](void* self) { return static_cast<Until*>(self)->holds(); };
+      scheduler->test_ = [](void* awaited) {
+        Until& self = *static_cast<Until*>(awaited);
+        for (unsigned left = self.tries; left != 0; --left) {
+          if (self.holds()) return true;
+        }
+        return false;
+      };
     }
     void await_resume() const {}
   };
 
+  /// Each attempt to resume tests the condition up to `tries` times.
   template <typename Condition>
-  Until<Condition> until(Condition holds) {
-    return {this, holds};
+  Until<Condition> until(Condition holds, unsigned tries = 1) {
+    return {this, holds, tries};
   }
 
   /// Needs a task that is not done. Resumes it if its condition holds, and says so.

@@ -75,7 +75,6 @@ class Team::Impl {
 
   /// A call counts once more for each this many bytes, as it takes about that much longer.
   static constexpr std::size_t bytes_per_call = 256 * 1024;
-  static constexpr unsigned tests_per_progress = 8;
   static constexpr unsigned pauses_per_repair = 16;
   static constexpr unsigned pauses_per_look = 1024;
   static constexpr Duration between_looks = std::chrono::milliseconds(100);
@@ -142,14 +141,16 @@ class Team::Impl {
 
   /// True once the task has ended, or the team has failed.
   bool advance(const coll::Task& task) {
-    for (unsigned tests = 0; !task.done() && !context_.failed(); ++tests) {
-      if (tests == tests_per_progress) return pause();
-      if (context_.resume()) tests = 0;
+    while (!task.done() && !context_.failed()) {
+      if (!context_.resume()) return pause();
     }
     try {
       if (task.done()) task.rethrow();
     } catch (const std::exception& error) {
       context_.fail(error.what());
+    } catch (...) {
+      context_.fail(fmt::format("rank {} cannot send to another; look for its own error message",
+                                options_.self));
     }
     return true;
   }

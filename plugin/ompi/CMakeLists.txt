@@ -11,8 +11,9 @@ foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
   add_library(weft-${mpi} MODULE
     buffer.cpp
     coll/blocking.cpp
-    coll/messenger.cpp
+    coll/endpoint_messenger.cpp
     coll/pending.cpp
+    coll/pml_messenger.cpp
     coll/teams.cpp
     communicator.cpp
     directory.cpp

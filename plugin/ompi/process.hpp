@@ -114,15 +114,23 @@ class Waiter final : public Completer {
     data = received.data;
     ended_.store(true, std::memory_order_release);
   }
+  bool has_ended() const { return ended_.load(std::memory_order_acquire); }
   [[gnu::always_inline]] Status wait() {
-    Process::get().progress_until([this] { return ended_.load(std::memory_order_acquire); });
+    Process::get().progress_until([this] { return has_ended(); });
     return status;
   }
-  /// Starts the operation by `start(context)`, and gives its outcome.
-  template <typename Start>
-  [[gnu::always_inline]] Status run(Start start) {
-    const Status started = Process::get().insist([&] { return start(context()); });
-    return started == Status::ok ? wait() : status = started;
+  /// Starts the operation by `begin(context)`. An earlier one must have ended.
+  template <typename Begin>
+  [[gnu::always_inline]] void start(Begin begin) {
+    ended_.store(false, std::memory_order_relaxed);
+    const Status started = Process::get().insist([&] { return begin(context()); });
+    if (started != Status::ok) [[unlikely]]
+      end(started, {});
+  }
+  template <typename Begin>
+  [[gnu::always_inline]] Status run(Begin begin) {
+    start(begin);
+    return wait();
   }
 
   Status status = Status::ok;

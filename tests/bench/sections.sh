@@ -240,7 +240,7 @@ section_collectives() {
   two_ranks 'weft vader ucx'
 } >>"$figures"
 
-section_collectives-hca() {
+section_collectives_hca() {
   echo "title Collectives, $(fabric_name), Open MPI 4"
   place=hca two_ranks 'weft ucx-rc openib'
 } >>"$figures"

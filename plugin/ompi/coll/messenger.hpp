@@ -1,43 +1,34 @@
 #pragma once
 
-#include <vector>
+#include <memory>
 
 #include "plugin/ompi/host/host.h"
 #include "weft/team.hpp"
 
 namespace weft::ompi {
 
-/// A team's messages, on one tag of its communicator. They go through whichever pml the job has.
-class PmlMessenger final : public Messenger {
+/// As Messenger::open.
+std::optional<std::uint64_t> identify_members(MPI_Comm communicator);
+
+/// A team's messages, on one tag of its communicator.
+class CommunicatorMessenger : public Messenger {
  public:
-  PmlMessenger(MPI_Comm communicator, int tag) : communicator_(communicator), tag_(tag) {}
+  virtual ~CommunicatorMessenger() = default;
 
-  std::optional<std::uint64_t> open() override;
-  void send(std::uint32_t member, std::span<const std::byte> bytes) override;
-  void receive(std::uint32_t member, std::span<std::byte> bytes) override;
-  Outcome test() override;
-  void abandon() override;
-  void progress() override;
+  std::optional<std::uint64_t> open() final { return identify_members(communicator_); }
+  /// The MPI error of the operation that has failed, if it tells more than the team does.
+  virtual int error() = 0;
 
-  /// The pml's error, if an operation has had one.
-  int error() const { return error_; }
-
- private:
-  struct Operation {
-    MPI_Request request;
-    std::uint32_t member;
-    std::optional<std::size_t> expected;  ///< For a receive.
-  };
-
-  void note(int code, const Operation& operation);
-  void fail(int code, std::uint32_t member);
+ protected:
+  CommunicatorMessenger(MPI_Comm communicator, int tag) : communicator_(communicator), tag_(tag) {}
 
   MPI_Comm communicator_;
   int tag_;
-  std::vector<Operation> operations_;
-  Outcome outcome_;
-  int error_ = MPI_SUCCESS;
-  unsigned rounds_ = 0;
 };
+
+/// On the native route, straight on the process's endpoint.
+std::unique_ptr<CommunicatorMessenger> make_endpoint_messenger(MPI_Comm communicator, int tag);
+/// Through any other pml.
+std::unique_ptr<CommunicatorMessenger> make_pml_messenger(MPI_Comm communicator, int tag);
 
 }  // namespace weft::ompi

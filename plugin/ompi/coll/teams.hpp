@@ -1,15 +1,9 @@
 #pragma once
 
-#include <optional>
-
 #include "plugin/ompi/coll/messenger.hpp"
-#include "plugin/ompi/directory.hpp"
 #include "weft/team.hpp"
 
 namespace weft::ompi {
-
-/// What a process has published; empty if it lacks the component. Safe on any thread.
-std::optional<TeamPolicy> policy_of(ProcessName process);
 
 /// A team of a communicator's ranks. Settings can differ between nodes, and ranks that chose
 /// differently would hang, so it has the policy of rank 0.
@@ -36,7 +30,7 @@ class CommunicatorTeam {
   int explain(Status status);
 
   int rank_;
-  PmlMessenger messenger_;
+  std::unique_ptr<CommunicatorMessenger> messenger_;
   Team team_;
   int failure_ = MPI_SUCCESS;
 };

@@ -1,32 +1,35 @@
+#include <vector>
+
 #include "plugin/ompi/coll/messenger.hpp"
 
-#include <functional>
-#include <string_view>
-
-#include "plugin/ompi/coll/teams.hpp"
-#include "plugin/ompi/process.hpp"
-#include "weft/log.hpp"
-
 namespace weft::ompi {
+namespace {
 
-std::optional<std::uint64_t> PmlMessenger::open() {
-  std::vector<ProcessName> names(weft_host_remote_size(communicator_));
-  bool is_one_job = true;
-  for (std::size_t rank = 0; rank < names.size(); ++rank) {
-    names[rank] = weft_host_name_of(communicator_, static_cast<int>(rank));
-    if (rank != 0 && names[rank] >> 32 == names[rank - 1] >> 32) continue;
-    is_one_job = rank == 0;
-    if (!policy_of(names[rank])) {
-      fall_back("bcast_between_jobs",
-                "a communicator uses Open MPI's own collectives, since some of its processes were "
-                "started without Weft's coll component");
-      return std::nullopt;
-    }
-  }
-  const std::string_view bytes(reinterpret_cast<const char*>(names.data()),
-                               names.size() * sizeof names[0]);
-  return is_one_job ? std::hash<std::string_view>()(bytes) : 0;
-}
+class PmlMessenger final : public CommunicatorMessenger {
+ public:
+  PmlMessenger(MPI_Comm communicator, int tag) : CommunicatorMessenger(communicator, tag) {}
+
+  void send(std::uint32_t member, std::span<const std::byte> bytes) override;
+  void receive(std::uint32_t member, std::span<std::byte> bytes) override;
+  Outcome test() override;
+  void abandon() override;
+  void progress() override { weft_host_progress(); }
+  int error() override { return error_; }
+
+ private:
+  struct Operation {
+    MPI_Request request;
+    std::uint32_t member;
+    std::optional<std::size_t> expected;  ///< For a receive.
+  };
+
+  void note(int code, const Operation& operation);
+  void fail(int code, std::uint32_t member);
+
+  std::vector<Operation> operations_;
+  Outcome outcome_;
+  int error_ = MPI_SUCCESS;
+};
 
 void PmlMessenger::send(std::uint32_t member, std::span<const std::byte> bytes) {
   MPI_Request request = MPI_REQUEST_NULL;
@@ -75,8 +78,10 @@ void PmlMessenger::abandon() {
   operations_.clear();
 }
 
-void PmlMessenger::progress() {
-  Process::is_open() ? Process::get().progress_in_turn(++rounds_) : weft_host_progress();
+}  // namespace
+
+std::unique_ptr<CommunicatorMessenger> make_pml_messenger(MPI_Comm communicator, int tag) {
+  return std::make_unique<PmlMessenger>(communicator, tag);
 }
 
 }  // namespace weft::ompi
