@@ -65,16 +65,16 @@ struct Settings {
   std::uint32_t single_copy_cost = 3500;
 
   BcastMode bcast = BcastMode::automatic;
-  std::uint32_t bcast_min_nodes = 3;      ///< Between two nodes multicast saves nothing.
-  std::uint32_t bcast_min_calls = 64;     ///< Fewer do not pay for forming a team.
-  std::size_t bcast_max_size = 8 * 1024;  ///< Beyond it, RDMA costs less than datagrams.
+  std::uint32_t bcast_min_nodes = 3;       ///< Between two nodes multicast saves nothing.
+  std::uint32_t bcast_min_calls = 64;      ///< Fewer do not pay for forming a team.
+  std::size_t bcast_max_size = 32 * 1024;  ///< Beyond it, RDMA costs less than datagrams.
   std::uint32_t bcast_max_groups = 16;
   std::uint32_t bcast_addresses = 1 << 18;
   std::chrono::milliseconds bcast_probe_timeout{2'000};
 
   std::string config;  ///< The settings file that was read, if any.
 
-  std::size_t allreduce_max_size = 4 * 1024;
+  std::size_t allreduce_max_size = 2 * 1024;
   std::size_t allgather_max_size = 64 * 1024;  ///< Of the whole result.
 };
 

@@ -7,6 +7,9 @@ foreach(mpi IN LISTS WEFT_MPIS)
               messenger.cpp runtime.cpp window_faults.cpp)
   target_include_directories(weft-mpi-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(weft-mpi-${mpi} PRIVATE weft weft_format Mpi::${mpi} ${CMAKE_DL_LIBS})
+  if(mpi STREQUAL "mpich")
+    target_sources(weft-mpi-${mpi} PRIVATE requests.cpp)
+  endif()
   weft_loadable_library(weft-mpi-${mpi} weft)
 
   # The one that is preloaded. It is linked as C, so that it can need only libc.

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstdint>
+#include <numeric>
 #include <vector>
 
 #include "plugin/mpi/host.hpp"
@@ -118,20 +119,23 @@ Agreement agree_on_preload(const Handover& handover) {
           obstacle.empty() ? all.policy : policy};
 }
 
-bool lies_within_world(MPI_Comm communicator) {
-  if (communicator == MPI_COMM_WORLD) return true;
+std::vector<int> world_ranks_of(MPI_Comm communicator) {
   MPI_Group members = MPI_GROUP_NULL;
   MPI_Group world = MPI_GROUP_NULL;
-  MPI_Group strangers = MPI_GROUP_NULL;
-  int count = 0;
+  std::vector<int> ranks(size_of(communicator));
+  std::iota(ranks.begin(), ranks.end(), 0);
+  if (communicator == MPI_COMM_WORLD) return ranks;
+  std::vector<int> world_ranks(ranks.size());
   check(PMPI_Comm_group(communicator, &members));
   check(PMPI_Comm_group(MPI_COMM_WORLD, &world));
-  check(PMPI_Group_difference(members, world, &strangers));
-  check(PMPI_Group_size(strangers, &count));
-  for (MPI_Group* group : {&members, &world, &strangers}) {
-    if (*group != MPI_GROUP_EMPTY) PMPI_Group_free(group);
-  }
-  return count == 0;
+  check(PMPI_Group_translate_ranks(members, static_cast<int>(ranks.size()), ranks.data(), world,
+                                   world_ranks.data()));
+  for (MPI_Group* group : {&members, &world}) PMPI_Group_free(group);
+  return world_ranks;
+}
+
+bool lies_within_world(MPI_Comm communicator) {
+  return std::ranges::count(world_ranks_of(communicator), MPI_UNDEFINED) == 0;
 }
 
 }  // namespace weft::mpi

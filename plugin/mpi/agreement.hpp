@@ -3,6 +3,7 @@
 #include <mpi.h>
 
 #include <string>
+#include <vector>
 
 #include "plugin/mpi/handover.hpp"
 #include "weft/team.hpp"
@@ -25,6 +26,8 @@ struct Agreement {
 /// For the end of MPI_Init, before the program can have posted a receive.
 Agreement agree_on_preload(const Handover& handover);
 
+/// MPI_UNDEFINED for members that were spawned or connected.
+std::vector<int> world_ranks_of(MPI_Comm communicator);
 /// False if some members were spawned or connected: nothing is known of those.
 bool lies_within_world(MPI_Comm communicator);
 

@@ -7,6 +7,7 @@
 
 #include "plugin/mpi/communicator.hpp"
 #include "plugin/mpi/host.hpp"
+#include "plugin/mpi/requests.hpp"
 #include "weft/export.hpp"
 #include "weft/log.hpp"
 
@@ -117,8 +118,8 @@ WEFT_API int weft_mpi_allreduce(const void* input, void* output, int count, MPI_
 
 WEFT_API int weft_mpi_allgather(const void* input, int input_count, MPI_Datatype input_type,
                                 void* output, int count, MPI_Datatype type, MPI_Comm communicator) {
-  return allgather(host_allgather, input, input_count, input_type, output, count, type,
-                   communicator);
+  static auto* const host = host_function<decltype(PMPI_Allgather)>("PMPI_Allgather");
+  return allgather(host, input, input_count, input_type, output, count, type, communicator);
 }
 
 #ifndef OPEN_MPI
@@ -139,6 +140,70 @@ WEFT_API int weft_mpi_allgather_c(const void* input, MPI_Count input_count, MPI_
                                   MPI_Comm communicator) {
   static auto* const host = host_function<decltype(PMPI_Allgather_c)>("PMPI_Allgather_c");
   return allgather(host, input, input_count, input_type, output, count, type, communicator);
+}
+
+WEFT_API int weft_mpi_ibcast(void* buffer, int count, MPI_Datatype type, int root,
+                             MPI_Comm communicator, MPI_Request* request) {
+  static auto* const host = host_function<decltype(PMPI_Ibcast)>("PMPI_Ibcast");
+  return offer(
+      communicator,
+      [&](Communicator& ranks) {
+        return start_broadcast(ranks, {buffer, count, type}, root, request);
+      },
+      [&] { return host(buffer, count, type, root, communicator, request); });
+}
+
+WEFT_API int weft_mpi_bcast_init(void* buffer, int count, MPI_Datatype type, int root,
+                                 MPI_Comm communicator, MPI_Info info, MPI_Request* request) {
+  static auto* const host = host_function<decltype(PMPI_Bcast_init)>("PMPI_Bcast_init");
+  return offer(
+      communicator,
+      [&](Communicator& ranks) {
+        return prepare_broadcast(ranks, {buffer, count, type}, root, request);
+      },
+      [&] { return host(buffer, count, type, root, communicator, info, request); });
+}
+
+WEFT_API int weft_mpi_ibcast_c(void* buffer, MPI_Count count, MPI_Datatype type, int root,
+                               MPI_Comm communicator, MPI_Request* request) {
+  static auto* const host = host_function<decltype(PMPI_Ibcast_c)>("PMPI_Ibcast_c");
+  return offer(
+      communicator,
+      [&](Communicator& ranks) {
+        return start_broadcast(ranks, {buffer, count, type}, root, request);
+      },
+      [&] { return host(buffer, count, type, root, communicator, request); });
+}
+
+WEFT_API int weft_mpi_bcast_init_c(void* buffer, MPI_Count count, MPI_Datatype type, int root,
+                                   MPI_Comm communicator, MPI_Info info, MPI_Request* request) {
+  static auto* const host = host_function<decltype(PMPI_Bcast_init_c)>("PMPI_Bcast_init_c");
+  return offer(
+      communicator,
+      [&](Communicator& ranks) {
+        return prepare_broadcast(ranks, {buffer, count, type}, root, request);
+      },
+      [&] { return host(buffer, count, type, root, communicator, info, request); });
+}
+
+WEFT_API int weft_mpi_start_one(MPI_Request* request) {
+  static auto* const host = host_function<decltype(PMPI_Start)>("PMPI_Start");
+  const int code = host(request);
+  return code != MPI_SUCCESS ? code : guarded(MPI_COMM_SELF, [&] { on_started({request, 1}); });
+}
+
+WEFT_API int weft_mpi_start_all(int count, MPI_Request* requests) {
+  static auto* const host = host_function<decltype(PMPI_Startall)>("PMPI_Startall");
+  const int code = host(count, requests);
+  return code != MPI_SUCCESS ? code : guarded(MPI_COMM_SELF, [&] {
+    on_started({requests, requests + count});
+  });
+}
+
+WEFT_API int weft_mpi_request_free(MPI_Request* request) {
+  static auto* const host = host_function<decltype(PMPI_Request_free)>("PMPI_Request_free");
+  if (request != nullptr) on_free(*request);
+  return host(request);
 }
 #endif
 

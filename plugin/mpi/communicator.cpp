@@ -52,10 +52,14 @@ bool Communicator::barrier() {
   return true;
 }
 
+std::size_t Communicator::size_of_broadcast(const Message& message, int root) const {
+  return is_served_ && root >= 0 && root < size_ ? message.size().value_or(0) : 0;
+}
+
 bool Communicator::broadcast(const Message& message, int root) {
-  Collective call{Collective::Kind::broadcast, message.size().value_or(0),
+  Collective call{Collective::Kind::broadcast, size_of_broadcast(message, root),
                   static_cast<std::uint32_t>(root)};
-  if (root < 0 || root >= size_ || !accepts(call)) return false;
+  if (!accepts(call)) return false;
   const MessageBytes bytes(message, call.size, handle_);
   if (rank_ == root) bytes.gather();
   call.result = bytes.bytes().data();
@@ -108,9 +112,12 @@ bool Communicator::accepts(const Collective& call) {
 void Communicator::run(const Collective& call) {
   const Status status = team_.run(call);
   messenger_.end_progress();
-  if (status == Status::truncated) throw CallFailed{MPI_ERR_TRUNCATE};
-  if (status == Status::invalid_argument) throw CallFailed{MPI_ERR_ROOT};
-  if (status != Status::ok) throw CallFailed{};
+  if (status != Status::ok) throw CallFailed{error_class_of(status)};
+}
+
+int error_class_of(Status status) {
+  if (status == Status::truncated) return MPI_ERR_TRUNCATE;
+  return status == Status::invalid_argument ? MPI_ERR_ROOT : MPI_ERR_OTHER;
 }
 
 }  // namespace weft::mpi

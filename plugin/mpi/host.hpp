@@ -25,8 +25,6 @@ Function* host_function(const char* name) {
   return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
 }
 
-inline auto* const host_allgather = host_function<decltype(PMPI_Allgather)>("PMPI_Allgather");
-
 inline bool broadcast_is_off() {
   const Result<Settings>& settings = process_settings();
   return settings && settings->bcast == BcastMode::off;

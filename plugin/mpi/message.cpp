@@ -141,7 +141,7 @@ void MessageBytes::convert_huge_element(Direction direction, void* element,
   MPI_Datatype made = to.type;
   if (direction == Direction::unpack) std::swap(from, to);
   // Among one process this is a local copy from one type to the other.
-  const int code = host_allgather(from.buffer, 1, from.type, to.buffer, 1, to.type, MPI_COMM_SELF);
+  const int code = PMPI_Allgather(from.buffer, 1, from.type, to.buffer, 1, to.type, MPI_COMM_SELF);
   PMPI_Type_free(&made);
   check(code);
 }

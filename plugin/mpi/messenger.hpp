@@ -22,6 +22,8 @@ class HostMessenger final : public Messenger {
   }
 
   std::optional<std::uint64_t> open() override;
+  /// Waits until the other ranks have called open too.
+  void await_others();
   void send(std::uint32_t member, std::span<const std::byte> bytes) override;
   void receive(std::uint32_t member, std::span<std::byte> bytes) override;
   Outcome test() override;
@@ -31,23 +33,28 @@ class HostMessenger final : public Messenger {
   void end_progress() { progress_.reset(); }
 
  private:
-  struct Mailbox {
-    int world_rank = 0;
-    int tag = 0;
-  };
   struct Operation {
     MPI_Request request = MPI_REQUEST_NULL;
     std::uint32_t member = 0;
-    std::optional<int> expected;  ///< For a receive.
+    std::optional<int> expected = {};  ///< For a receive.
+  };
+  struct Send {
+    std::uint32_t member = 0;
+    std::span<const std::byte> bytes;
   };
 
+  bool knows_tags();
   void explain_obstacle();
   void note(int code, const Operation& operation);
 
   Runtime& runtime_;
   MPI_Comm communicator_;
   std::optional<int> tag_;
-  std::vector<Mailbox> mailboxes_;
+  std::uint64_t members_ = 0;
+  std::vector<int> world_ranks_;
+  std::vector<int> tags_;
+  MPI_Request tag_exchange_ = MPI_REQUEST_NULL;
+  std::vector<Send> early_sends_;  ///< They wait for that.
   std::vector<Operation> operations_;
   Outcome outcome_;
   std::optional<HostProgress> progress_;

@@ -10,6 +10,8 @@
 namespace weft::mpi {
 namespace {
 
+using Attribute = std::shared_ptr<Communicator>;
+
 /// Never destroyed: MPI may end in an exit handler.
 std::atomic<Runtime*> only_runtime = nullptr;
 
@@ -28,7 +30,8 @@ Runtime::Runtime(Agreement agreement) : agreement_(std::move(agreement)) {
     check(PMPI_Comm_set_errhandler(private_world_, MPI_ERRORS_RETURN));
   }
   const auto on_free = [](MPI_Comm, int, void* communicator, void*) -> int {
-    delete static_cast<Communicator*>(communicator);
+    const std::unique_ptr<Attribute> attribute(static_cast<Attribute*>(communicator));
+    (*attribute)->forget_handle();
     return MPI_SUCCESS;
   };
   check(PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_free, &key_, nullptr));
@@ -48,11 +51,11 @@ Communicator& Runtime::communicator(MPI_Comm handle) {
   void* known = nullptr;
   int found = 0;
   check(PMPI_Comm_get_attr(handle, key_, &known, &found));
-  if (found != 0) return *static_cast<Communicator*>(known);
+  if (found != 0) return **static_cast<Attribute*>(known);
 
-  auto made = std::make_unique<Communicator>(*this, handle);
+  auto made = std::make_unique<Attribute>(std::make_shared<Communicator>(*this, handle));
   check(PMPI_Comm_set_attr(handle, key_, made.get()));
-  return *made.release();
+  return **made.release();
 }
 
 int Runtime::take_tag() {

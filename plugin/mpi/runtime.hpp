@@ -25,7 +25,7 @@ class Runtime {
 
   const Agreement& agreement() const { return agreement_; }
 
-  /// Made at the first call, and destroyed with `handle`.
+  /// Made at the first call, and kept until `handle` is freed.
   Communicator& communicator(MPI_Comm handle);
 
   TeamPool& pool() { return pool_.value(); }

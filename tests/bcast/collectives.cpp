@@ -200,7 +200,7 @@ void broadcasts_advance_in_other_calls(const Job& job) {
   }
 }
 
-/// They outlive their type and their communicator.
+/// They outlive their type.
 void persistent_broadcasts_start_in_any_order(const Job& job) {
   MPI_Comm comm = MPI_COMM_NULL;
   MPI_Datatype spaced = MPI_DATATYPE_NULL;

@@ -43,8 +43,11 @@ bool speaks_for_the_job() {
 }
 
 /// One function of MPI, and where its calls go.
+template <typename Function>
+class Interposed;
+
 template <typename... Arguments>
-class Interposed {
+class Interposed<int(Arguments...)> {
  public:
   using Function = int(Arguments...);
 
@@ -86,41 +89,34 @@ class Interposed {
   std::atomic<Function*> host_{};
 };
 
-constinit Interposed<int*, char***> init("PMPI_Init");
-constinit Interposed<int*, char***, int, int*> init_thread("PMPI_Init_thread");
-constinit Interposed<void*, int, Handle, int, Handle> bcast("PMPI_Bcast", "weft_mpi_bcast");
-constinit Interposed<Handle> barrier("PMPI_Barrier", "weft_mpi_barrier");
-template <typename Count>
-using Allreduce = Interposed<const void*, void*, Count, Handle, Handle, Handle>;
-constinit Allreduce<int> allreduce("PMPI_Allreduce", "weft_mpi_allreduce");
-template <typename Count>
-using Allgather = Interposed<const void*, Count, Handle, void*, Count, Handle, Handle>;
-constinit Allgather<int> allgather("PMPI_Allgather", "weft_mpi_allgather");
+constinit Interposed<int(int*, char***)> init("PMPI_Init");
+constinit Interposed<int(int*, char***, int, int*)> init_thread("PMPI_Init_thread");
 
-#ifndef WEFT_FOR_OPEN_MPI
-constinit Interposed<void*, std::int64_t, Handle, int, Handle> bcast_c("PMPI_Bcast_c",
-                                                                       "weft_mpi_bcast_c");
-constinit Allreduce<std::int64_t> allreduce_c("PMPI_Allreduce_c", "weft_mpi_allreduce_c");
-constinit Allgather<std::int64_t> allgather_c("PMPI_Allgather_c", "weft_mpi_allgather_c");
-#elif WEFT_FOR_OPEN_MPI == 4
-constinit Interposed<const void*, const void*, void*, Handle, int, std::intptr_t, Handle>
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define WEFT_INTERPOSE(name, object, parameters, arguments) \
+  constinit Interposed<int parameters> object("PMPI_" #name, "weft_mpi_" #object);
+#include "plugin/mpi/preload/functions.inc"
+#undef WEFT_INTERPOSE
+
+#if WEFT_FOR_OPEN_MPI == 4
+constinit Interposed<int(const void*, const void*, void*, Handle, int, std::intptr_t, Handle)>
     compare_and_swap("PMPI_Compare_and_swap", "weft_mpi_compare_and_swap");
-constinit Interposed<Handle, Handle, void*> create_dynamic("PMPI_Win_create_dynamic",
-                                                           "weft_mpi_win_create_dynamic");
+constinit Interposed<int(Handle, Handle, void*)> create_dynamic("PMPI_Win_create_dynamic",
+                                                                "weft_mpi_win_create_dynamic");
 #endif
 
 /// Gives the file of one that hides a collective, if any. Open MPI 4's MPI_Init moves its library
 /// to the global scope, ahead of a profiler that was loaded with it, so this comes first.
 const char* find_profilers() {
   const char* hiding = nullptr;
-  const auto examine = [&](auto&... functions) {
-    (functions.find_profiler(), ...);
-    ((hiding = hiding != nullptr ? hiding : functions.hidden_by()), ...);
+  const auto examine = [&](auto& function) {
+    function.find_profiler();
+    if (hiding == nullptr) hiding = function.hidden_by();
   };
-  examine(bcast, barrier, allreduce, allgather);
-#ifndef WEFT_FOR_OPEN_MPI
-  examine(bcast_c, allreduce_c, allgather_c);
-#elif WEFT_FOR_OPEN_MPI == 4
+#define WEFT_INTERPOSE(name, object, parameters, arguments) examine(object);
+#include "plugin/mpi/preload/functions.inc"
+#undef WEFT_INTERPOSE
+#if WEFT_FOR_OPEN_MPI == 4
   compare_and_swap.find_profiler();
   create_dynamic.find_profiler();
 #endif
@@ -135,7 +131,7 @@ int abort_job() {
 #else
   const Handle world = 0x44000000;  // Part of MPICH's ABI.
 #endif
-  Interposed<Handle, int>("PMPI_Comm_call_errhandler").to_host(world, call_failed);
+  Interposed<int(Handle, int)>("PMPI_Comm_call_errhandler").to_host(world, call_failed);
   return call_failed;
 }
 
@@ -204,73 +200,15 @@ WEFT_API int MPI_Init_thread(int* argc, char*** argv, int required, int* provide
   return init_thread.to_profiler_or(PMPI_Init_thread, argc, argv, required, provided);
 }
 
-WEFT_API int PMPI_Bcast(void* buffer, int count, Handle type, int root, Handle communicator) {
-  return bcast.to_weft(buffer, count, type, root, communicator);
-}
+#define WEFT_UNWRAP(...) __VA_ARGS__
+#define WEFT_INTERPOSE(name, object, parameters, arguments)                  \
+  WEFT_API int PMPI_##name parameters { return (object).to_weft arguments; } \
+  WEFT_API int MPI_##name parameters {                                       \
+    return (object).to_profiler_or(PMPI_##name, WEFT_UNWRAP arguments);      \
+  }
+#include "plugin/mpi/preload/functions.inc"
 
-WEFT_API int MPI_Bcast(void* buffer, int count, Handle type, int root, Handle communicator) {
-  return bcast.to_profiler_or(PMPI_Bcast, buffer, count, type, root, communicator);
-}
-
-WEFT_API int PMPI_Barrier(Handle communicator) { return barrier.to_weft(communicator); }
-
-WEFT_API int MPI_Barrier(Handle communicator) {
-  return barrier.to_profiler_or(PMPI_Barrier, communicator);
-}
-
-WEFT_API int PMPI_Allreduce(const void* input, void* output, int count, Handle type, Handle op,
-                            Handle communicator) {
-  return allreduce.to_weft(input, output, count, type, op, communicator);
-}
-
-WEFT_API int MPI_Allreduce(const void* input, void* output, int count, Handle type, Handle op,
-                           Handle communicator) {
-  return allreduce.to_profiler_or(PMPI_Allreduce, input, output, count, type, op, communicator);
-}
-
-WEFT_API int PMPI_Allgather(const void* input, int input_count, Handle input_type, void* output,
-                            int count, Handle type, Handle communicator) {
-  return allgather.to_weft(input, input_count, input_type, output, count, type, communicator);
-}
-
-WEFT_API int MPI_Allgather(const void* input, int input_count, Handle input_type, void* output,
-                           int count, Handle type, Handle communicator) {
-  return allgather.to_profiler_or(PMPI_Allgather, input, input_count, input_type, output, count,
-                                  type, communicator);
-}
-
-#ifndef WEFT_FOR_OPEN_MPI
-WEFT_API int PMPI_Allreduce_c(const void* input, void* output, std::int64_t count, Handle type,
-                              Handle op, Handle communicator) {
-  return allreduce_c.to_weft(input, output, count, type, op, communicator);
-}
-
-WEFT_API int MPI_Allreduce_c(const void* input, void* output, std::int64_t count, Handle type,
-                             Handle op, Handle communicator) {
-  return allreduce_c.to_profiler_or(PMPI_Allreduce_c, input, output, count, type, op, communicator);
-}
-
-WEFT_API int PMPI_Allgather_c(const void* input, std::int64_t input_count, Handle input_type,
-                              void* output, std::int64_t count, Handle type, Handle communicator) {
-  return allgather_c.to_weft(input, input_count, input_type, output, count, type, communicator);
-}
-
-WEFT_API int MPI_Allgather_c(const void* input, std::int64_t input_count, Handle input_type,
-                             void* output, std::int64_t count, Handle type, Handle communicator) {
-  return allgather_c.to_profiler_or(PMPI_Allgather_c, input, input_count, input_type, output, count,
-                                    type, communicator);
-}
-
-WEFT_API int PMPI_Bcast_c(void* buffer, std::int64_t count, Handle type, int root,
-                          Handle communicator) {
-  return bcast_c.to_weft(buffer, count, type, root, communicator);
-}
-
-WEFT_API int MPI_Bcast_c(void* buffer, std::int64_t count, Handle type, int root,
-                         Handle communicator) {
-  return bcast_c.to_profiler_or(PMPI_Bcast_c, buffer, count, type, root, communicator);
-}
-#elif WEFT_FOR_OPEN_MPI == 4
+#if WEFT_FOR_OPEN_MPI == 4
 WEFT_API int PMPI_Compare_and_swap(const void* origin, const void* compare, void* result,
                                    Handle type, int rank, std::intptr_t offset, Handle window) {
   return compare_and_swap.to_weft(origin, compare, result, type, rank, offset, window);
