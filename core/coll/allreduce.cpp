@@ -2,7 +2,7 @@
 //
 //   in a node, short     every member posts its operands, and combines all
 //   in a node, long      every member combines one slice of each chunk, and copies the others
-//   in pairs             between a few nodes of one member each, the same with messages
+//   halves               the same with messages, for two members on two nodes
 //   up the trees         operands climb the node's tree and the leaders', and the top broadcasts
 //
 // Operands are combined in the layout's order, with brackets that depend on neither timing nor
@@ -19,11 +19,10 @@ constexpr std::size_t chunk_size = NodeSegment::chunk_size;
 /// The most members that all read each other, and the most bytes that one of them reads so.
 constexpr std::uint32_t most_in_slices = 16;
 constexpr std::size_t longest_read_by_all = 4096;
-/// Beyond it, a message's own cost no longer matters.
-constexpr std::size_t longest_slice = 512 * 1024;
-constexpr std::size_t shortest_slice = 16 * 1024;
+/// Halves go in pieces of this size, beyond which a message's own cost no longer matters.
+constexpr std::size_t longest_half = 512 * 1024;
 
-enum class Algorithm : std::uint8_t { all_read_all, slices_in_node, slices_in_pairs, trees };
+enum class Algorithm : std::uint8_t { all_read_all, slices_in_node, halves, trees };
 
 Algorithm choose_algorithm(const Context& context, std::size_t size) {
   const Layout& layout = *context.hierarchy->layout;
@@ -31,10 +30,9 @@ Algorithm choose_algorithm(const Context& context, std::size_t size) {
     if (size * layout.size() > longest_read_by_all) return Algorithm::slices_in_node;
     return layout.size() <= Tree::radix ? Algorithm::all_read_all : Algorithm::trees;
   }
-  const bool in_pairs = layout.most_on_a_node() == 1 && layout.size() <= Tree::radix &&
-                        size > context.policy.allreduce_max_size &&
-                        size >= layout.size() * shortest_slice;
-  return in_pairs ? Algorithm::slices_in_pairs : Algorithm::trees;
+  const bool in_halves =
+      layout.size() == 2 && size >= chunk_size && size > context.policy.allreduce_max_size;
+  return in_halves ? Algorithm::halves : Algorithm::trees;
 }
 
 /// A run of elements, in bytes.
@@ -59,6 +57,18 @@ void fold(const std::byte* operands, Bytes total, bool is_last, const Reduction&
   if (is_last) return copy_mostly_short(total.data(), operands, total.size());
   if (!total.empty())
     reduction.combine(operands, total.data(), total.size() / reduction.element_size);
+}
+
+/// `total` may be `own` or, unless those are last, `theirs`. Those may be overwritten.
+void fold_pair(const std::byte* own, Bytes theirs, Bytes total, bool own_are_last,
+               const Reduction& reduction) {
+  if (own_are_last) {
+    if (own != total.data()) fold(own, total, true, reduction);
+    fold(theirs.data(), total, false, reduction);
+  } else {
+    fold(own, theirs, false, reduction);
+    if (theirs.data() != total.data()) fold(theirs.data(), total, true, reduction);
+  }
 }
 
 Task all_read_all(Context& context, const std::byte* input, Bytes result,
@@ -116,51 +126,27 @@ Task slices_in_node(Context& context, const std::byte* input, Bytes result,
   }
 }
 
-// The operands that are folded first go straight into the result, unless that holds the input.
-Task slices_in_pairs(Context& context, const std::byte* input, Bytes result,
-                     const Reduction& reduction) {
+// Where the order allows, one side's operands start in the result, which saves a copy.
+Task halves(Context& context, const std::byte* input, Bytes result, const Reduction& reduction) {
   Hierarchy& team = *context.hierarchy;
-  const std::uint32_t self = team.node;
-  const std::uint32_t nodes = team.layout->node_count();
+  const std::uint32_t other = 1 - team.node;
   const bool in_place = input == result.data();
-  // With an operation that commutes, the fold starts where that saves a copy. Only between two does
-  // the start make no difference to the bits.
-  const std::uint32_t last = !reduction.commutes      ? nodes - 1
-                             : in_place && nodes == 2 ? self
-                                                      : (self + 1) % nodes;
+  const bool own_are_last = reduction.commutes ? in_place : team.node == 1;
   while (!result.empty()) {
-    const std::size_t size =
-        std::min(result.size(), whole_elements(nodes * longest_slice, reduction));
-    const Slice own = slice_of(size, reduction, self, nodes);
+    // The last piece is not short, since an empty half would look like a failure.
+    const std::size_t size = result.size() < 3 * longest_half
+                                 ? result.size()
+                                 : whole_elements(2 * longest_half, reduction);
+    const Slice own = slice_of(size, reduction, team.node, 2);
+    const Slice others = slice_of(size, reduction, other, 2);
     const Bytes total = result.subspan(own.offset, own.size);
-    const Bytes scratch = team.scratch.take(nodes * own.size);
-    const auto operands_of = [&](std::uint32_t node) {
-      return node == last && !in_place ? total : scratch.subspan(node * own.size, own.size);
-    };
-    for (std::uint32_t turn = 1; turn < nodes; ++turn) {
-      const std::uint32_t node = (self + turn) % nodes;
-      const Slice slice = slice_of(size, reduction, node, nodes);
-      if (own.size != 0) context.receive(node, operands_of(node));
-      if (slice.size != 0) context.send(node, {input + slice.offset, slice.size});
-    }
-    const std::byte* own_operands = input + own.offset;
-    if (in_place && last != self) {
-      std::ranges::copy(total, operands_of(self).begin());
-      own_operands = operands_of(self).data();
-    }
+    const Bytes theirs = in_place || own_are_last ? team.scratch.take(own.size) : total;
+    context.receive(other, theirs);
+    context.send(other, {input + others.offset, others.size});
     co_await context.messages();
-
-    for (std::uint32_t turn = 0; turn < nodes; ++turn) {
-      const std::uint32_t node = (last + nodes - turn) % nodes;
-      const std::byte* operands = node == self ? own_operands : operands_of(node).data();
-      if (operands != total.data()) fold(operands, total, turn == 0, reduction);
-    }
-    for (std::uint32_t turn = 1; turn < nodes; ++turn) {
-      const std::uint32_t node = (self + turn) % nodes;
-      const Slice slice = slice_of(size, reduction, node, nodes);
-      if (slice.size != 0) context.receive(node, result.subspan(slice.offset, slice.size));
-      if (own.size != 0) context.send(node, total);
-    }
+    fold_pair(input + own.offset, theirs, total, own_are_last, reduction);
+    context.receive(other, result.subspan(others.offset, others.size));
+    context.send(other, total);
     co_await context.messages();
     input += size;
     result = result.subspan(size);
@@ -193,13 +179,7 @@ Task swap_between_leaders(Context& context, ByteView operands, Bytes result,
   context.send(1 - team.node, operands);
   context.receive(1 - team.node, theirs);
   co_await context.messages();
-  if (team.node == 0) {
-    fold(operands.data(), theirs, false, reduction);
-    fold(theirs.data(), result, true, reduction);
-  } else {
-    if (operands.data() != result.data()) fold(operands.data(), result, true, reduction);
-    fold(theirs.data(), result, false, reduction);
-  }
+  fold_pair(operands.data(), theirs, result, team.node == 1, reduction);
 }
 
 Task climb_among_leaders(Context& context, ByteView operands, Bytes result,
@@ -277,8 +257,8 @@ Task allreduce(Context& context, const std::byte* input, Bytes result, const Red
       return all_read_all(context, input, result, reduction);
     case Algorithm::slices_in_node:
       return slices_in_node(context, input, result, reduction);
-    case Algorithm::slices_in_pairs:
-      return slices_in_pairs(context, input, result, reduction);
+    case Algorithm::halves:
+      return halves(context, input, result, reduction);
     case Algorithm::trees:
       break;
   }

@@ -53,20 +53,11 @@ void Context::fail(std::string cause) {
   failure_ = std::move(cause);
   if (hierarchy->segment) segment().report_failure(failure_);
   if (hierarchy->multicast) hierarchy->multicast->abort(failure_);
-  if (hierarchy->is_leader) alarm_leaders();
-  messenger_.abandon();
-}
-
-// No collective sends an empty message, so it fails whichever receive takes it.
-void Context::alarm_leaders() {
-  const std::uint32_t nodes = hierarchy->layout->node_count();
-  if (nodes > Tree::radix) {
+  if (hierarchy->is_leader) {
+    // Such a message has the wrong length for whichever receive takes it.
     for (const std::uint32_t node : hierarchy->tree.neighbours()) send(node, {});
-  } else {
-    for (std::uint32_t node = 0; node < nodes; ++node) {
-      if (node != hierarchy->node) send(node, {});
-    }
   }
+  messenger_.abandon();
 }
 
 }  // namespace weft::coll

@@ -70,7 +70,6 @@ class Context : public Scheduler {
 
   bool test_messages();
   bool test_multicast();
-  void alarm_leaders();
 
   Messenger& messenger_;
   bool awaits_multicast_ = false;
