@@ -92,9 +92,10 @@ class Interposed<int(Arguments...)> {
 constinit Interposed<int(int*, char***)> init("PMPI_Init");
 constinit Interposed<int(int*, char***, int, int*)> init_thread("PMPI_Init_thread");
 
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses): they are declarations.
 #define WEFT_INTERPOSE(name, object, parameters, arguments) \
   constinit Interposed<int parameters> object("PMPI_" #name, "weft_mpi_" #object);
+// NOLINTEND(bugprone-macro-parentheses)
 #include "plugin/mpi/preload/functions.inc"
 #undef WEFT_INTERPOSE
 

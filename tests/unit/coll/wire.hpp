@@ -37,7 +37,8 @@ class Wire {
   Time book(Time& busy_until, std::size_t bytes, Time now) const {
     constexpr std::size_t mtu = 4096;
     constexpr std::size_t headers = 58;  // InfiniBand's own, and a message's envelope.
-    const auto bits = static_cast<double>(8 * (bytes + (bytes / mtu + 1) * headers));
+    const std::size_t packets = bytes / mtu + 1;
+    const auto bits = static_cast<double>(8 * (bytes + packets * headers));
     const Time start = std::max(busy_until, now);
     busy_until = start + std::max(figures_.gap,
                                   Duration(static_cast<std::int64_t>(bits / figures_.gigabits)));

@@ -42,7 +42,7 @@ class Timer {
   Timing compare(Pattern pattern, std::size_t size) {
     const double slower = std::max(on_weft(pattern, size, 2), on_host(pattern, size, 2));
     // Long calls count for more.
-    const auto limit = static_cast<double>(most_calls / (1 + size / (256 * 1024)));
+    const double limit = most_calls / (1 + static_cast<double>(size) / (256 * 1024));
     const int calls = static_cast<int>(std::clamp(seconds_ / (2 * batches) / slower, 2.0, limit));
     std::array<double, batches> weft{};
     std::array<double, batches> host{};
