@@ -11,7 +11,7 @@ file(CREATE_LINK ../../libfabric/libweft-fi.so ${providers}/libweft-fi.so SYMBOL
 # These would point at an MPI that exists only on the machine that built them.
 foreach(mpi IN LISTS CPACK_WEFT_FOREIGN_MPIS)
   file(REMOVE ${usr}/lib/weft/libweft-bcast-${mpi}.so ${usr}/lib/weft/libweft-mpi-${mpi}.so
-       ${usr}/lib/weft/weft-timer-${mpi})
+       ${usr}/lib/weft/weft-timer-${mpi} ${usr}/lib/weft/weft-survey-${mpi})
   file(REMOVE_RECURSE ${usr}/lib/weft/libweft-${mpi}.so ${usr}/lib/weft/${mpi})
 endforeach()
 

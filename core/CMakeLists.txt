@@ -19,7 +19,7 @@ function(weft_core_layer name)
   target_sources(weft_core PRIVATE $<TARGET_OBJECTS:weft_${name}>)
 endfunction()
 
-foreach(layer base verbs topo cm memory lane peer protocol msg bcast coll)
+foreach(layer base verbs topo cm memory lane peer protocol msg bcast coll status)
   add_subdirectory(${layer})
 endforeach()
 

@@ -46,7 +46,7 @@ set(like_the_infiniband_guest
 add_library(test_traffic STATIC traffic.cpp)
 target_link_libraries(test_traffic PUBLIC weft_core)
 
-foreach(layer base verbs memory protocol topo cm lane peer msg bcast coll)
+foreach(layer base verbs memory protocol topo cm lane peer msg bcast coll status)
   add_subdirectory(unit/${layer})
 endforeach()
 foreach(suite softhca ofi tools mpi bcast faults roce ib fuzz lint install bench)

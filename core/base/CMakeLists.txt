@@ -1,7 +1,9 @@
 weft_core_layer(base
   error.cpp
+  events.cpp
   identity.cpp
   log.cpp
+  port_counters.cpp
   service_thread.cpp
   setting_values.cpp
   settings.cpp

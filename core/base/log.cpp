@@ -11,6 +11,7 @@
 #include <set>
 
 #include "core/base/descriptor.hpp"
+#include "core/base/events.hpp"
 #include "core/base/identity.hpp"
 
 namespace weft {
@@ -84,6 +85,7 @@ void fall_back(std::string_view key, std::string_view text) {
       state.fall_backs.push_back({std::string(key), std::string(text), 1});
     }
   }
+  record_event(key, text);
   warn_once(key, text);
 }
 

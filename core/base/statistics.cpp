@@ -13,9 +13,11 @@
 
 #include "core/base/descriptor.hpp"
 #include "core/base/error.hpp"
+#include "core/base/events.hpp"
 #include "core/base/file_limit.hpp"
 #include "core/base/identity.hpp"
 #include "core/base/log.hpp"
+#include "core/base/port_counters.hpp"
 #include "weft/version.hpp"
 
 namespace weft {
@@ -82,11 +84,9 @@ void add_peers(std::vector<PeerStatistics>& total, const std::vector<PeerStatist
     add_traffic(total[position].sent, peer.sent);
     total[position].retransmits += peer.retransmits;
     total[position].failed |= peer.failed;
+    total[position].waited_us += peer.waited_us;
   }
 }
-
-/// As text, since many JSON readers round 64-bit numbers.
-std::string endpoint_text(std::uint64_t endpoint) { return fmt::format("{:016x}", endpoint); }
 
 Json traffic_json(const Traffic& traffic) {
   return {{"messages", traffic.messages}, {"bytes", traffic.bytes}};
@@ -154,8 +154,26 @@ void put_rails(Json& json, const RailReport& report) {
   json["replayed_frames"] = report.replayed_frames;
 }
 
-std::string statistics_text(const Statistics& statistics, const RailReport& rails) {
+void put_waits_and_events(Json& json, const WaitStatistics& waits) {
+  json["waits"] = {{"elapsed_us", waits.elapsed_us},
+                   {"waited_us", waits.waited_us},
+                   {"for_rank_us", Json::object()}};
+  for (const auto& [rank, time] : waits.for_rank_us)
+    json["waits"]["for_rank_us"][std::to_string(rank)] = time;
+  Json& events = json["events"] = Json::array();
+  for (const Event& event : recorded_events()) {
+    const auto time = std::chrono::floor<std::chrono::milliseconds>(event.time).time_since_epoch();
+    events.push_back({{"time_ms", time.count()},
+                      {"kind", event.kind},
+                      {"port", event.port},
+                      {"text", event.text}});
+  }
+  json["port_errors"] = port_errors();
+}
+
+Json statistics_json(const Statistics& statistics, const RailReport& rails) {
   Json json = process_json();
+  put_waits_and_events(json, statistics.waits);
   put_rails(json, rails);
   json["port"] = statistics.port;
   json["self"] = traffic_json(statistics.self);
@@ -179,8 +197,13 @@ std::string statistics_text(const Statistics& statistics, const RailReport& rail
     entry["endpoint"] = endpoint_text(peer.endpoint);
     entry["retransmits"] = peer.retransmits;
     entry["failed"] = peer.failed;
+    entry["waited_us"] = peer.waited_us;
   }
-  return json.dump(1, ' ', false, Json::error_handler_t::replace) + '\n';
+  return json;
+}
+
+std::string text_of(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
 /// A failure shows when the file is opened.
@@ -203,28 +226,57 @@ bool write_new_file(const std::string& path, std::string_view content) {
 }
 
 /// Containers repeat host names and process ids, hence the random part.
-std::string unique_file_name() {
+std::string unique_name() {
   std::string host = host_name();
   std::replace(host.begin(), host.end(), '/', '_');
   const auto rank = job_rank();
-  return fmt::format("{}-{}-{}-{:08x}.json", rank ? fmt::format("rank{}", *rank) : "process", host,
+  return fmt::format("{}-{}-{}-{:08x}", rank ? fmt::format("rank{}", *rank) : "process", host,
                      ::getpid(), random_id() >> 32);
 }
 
 bool is_another_hosts(const std::string& folder) {
-  return folder.substr(folder.rfind('/') + 1).starts_with(temporary_statistics_prefix) &&
-         ::access(folder.c_str(), F_OK) != 0;
+  return is_temporary_folder(folder) && ::access(folder.c_str(), F_OK) != 0;
 }
 
+/// What the process's closed endpoints have done.
 struct ProcessTotals {
-  std::mutex mutex;
+  /// Null if the process writes no statistics. A forked child starts anew.
+  static ProcessTotals* get(std::unique_lock<std::mutex>& lock) {
+    const Result<Settings>& settings = process_settings();
+    if (!settings || settings->stats.empty() || is_another_hosts(settings->stats)) return nullptr;
+    static auto* const mutex = new std::mutex;  // Endpoints may close in exit handlers.
+    static auto* const totals = new ProcessTotals;
+    lock = std::unique_lock(*mutex);
+    if (totals->process != ::getpid()) *totals = {::getpid(), unique_name()};
+    return totals;
+  }
+
+  Json json(bool is_final) const {
+    Json json = statistics_json(statistics, rails);
+    json["id"] = name;
+    json["final"] = is_final;
+    return json;
+  }
+
+  void write(const Json& json) const {
+    const auto written =
+        replace_statistics_file(text_of(json, 1), process_settings()->stats, name + ".json");
+    if (!written) warn_once("statistics", written.error().message);
+  }
+
   pid_t process = 0;
-  std::string file_name;
-  Statistics statistics;
-  RailReport rails;
+  std::string name;
+  Statistics statistics = {};
+  RailReport rails = {};
 };
 
 }  // namespace
+
+bool is_temporary_folder(const std::string& folder) {
+  return folder.substr(folder.rfind('/') + 1).starts_with(temporary_statistics_prefix);
+}
+
+std::string endpoint_text(std::uint64_t endpoint) { return fmt::format("{:016x}", endpoint); }
 
 void add_statistics(Statistics& total, const Statistics& more) {
   total.endpoints.insert(total.endpoints.end(), more.endpoints.begin(), more.endpoints.end());
@@ -234,15 +286,17 @@ void add_statistics(Statistics& total, const Statistics& more) {
   add_figures(total, more, endpoint_figures);
   add_figures(total.bcast, more.bcast, bcast_figures);
   add_figures(total.collectives, more.collectives, collective_figures);
+  // One thread polls all endpoints at once.
+  if (more.waits.waited_us >= total.waits.waited_us && more.waits.elapsed_us != 0)
+    total.waits = more.waits;
   add_peers(total.peers, more.peers);
 }
 
-Result<> write_statistics_file(const Statistics& statistics, const RailReport& rails,
-                               const std::string& folder, const std::string& name) {
+Result<> replace_statistics_file(std::string_view text, const std::string& folder,
+                                 const std::string& name) {
   make_folders(folder);
   const std::string path = fmt::format("{}/{}", folder, name);
   const std::string draft = fmt::format("{}/.{}.part", folder, name);
-  const std::string text = statistics_text(statistics, rails);
   if (auto fits = check_file_limit(text.size(), "writing statistics"); !fits) return fits;
   if (write_new_file(draft, text) && ::rename(draft.c_str(), path.c_str()) == 0) {
     return {};
@@ -264,20 +318,29 @@ std::string_view to_string(RailRole role) noexcept {
 void record_statistics(const Statistics& statistics) { record_statistics(statistics, {}); }
 
 void record_statistics(const Statistics& statistics, const RailReport& rails) {
-  const Result<Settings>& settings = process_settings();
-  if (!settings || settings->stats.empty() || is_another_hosts(settings->stats)) return;
-  static auto* const totals = new ProcessTotals;  // Endpoints may close in exit handlers.
-  const std::lock_guard lock(totals->mutex);
-  if (std::exchange(totals->process, ::getpid()) != ::getpid()) {  // A forked child starts anew.
-    totals->file_name = unique_file_name();
-    totals->statistics = {};
-    totals->rails = {};
-  }
+  std::unique_lock<std::mutex> lock;
+  ProcessTotals* totals = ProcessTotals::get(lock);
+  if (totals == nullptr) return;
   add_statistics(totals->statistics, statistics);
   add_rails(totals->rails, rails);
-  const auto written =
-      write_statistics_file(totals->statistics, totals->rails, settings->stats, totals->file_name);
-  if (!written) warn_once("statistics", written.error().message);
+  totals->write(totals->json(true));
+}
+
+void checkpoint_statistics(std::span<const OpenStatistics> open,
+                           const std::function<bool(const std::string&)>& hand_over) {
+  std::unique_lock<std::mutex> lock;
+  const ProcessTotals* totals = ProcessTotals::get(lock);
+  if (totals == nullptr) return;
+  ProcessTotals all = *totals;
+  for (const auto& [statistics, rails] : open) {
+    const bool has_closed_since =
+        std::ranges::count(totals->statistics.endpoints, statistics.endpoints.at(0)) != 0;
+    if (has_closed_since) return;
+    add_statistics(all.statistics, statistics);
+    add_rails(all.rails, rails);
+  }
+  const Json json = all.json(false);
+  if (!hand_over(all.name + '\n' + text_of(json, -1))) all.write(json);
 }
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "core/base/events.hpp"
 #include "core/base/log.hpp"
 #include "core/cm/ipoib.hpp"
 
@@ -106,7 +107,10 @@ void Join::leave() {
 Result<bool> Join::on_event(const rdma_cm_event& event, Time now) {
   if (event.event == RDMA_CM_EVENT_MULTICAST_JOIN && !is_doubtful(event.param.ud.ah_attr)) {
     if (pause_ != Duration::zero()) {
-      log(LogLevel::info, "{} is back in multicast group {}", port_name(), to_string(name_));
+      const std::string news =
+          fmt::format("{} is back in multicast group {}", port_name(), to_string(name_));
+      log(LogLevel::info, "{}", news);
+      record_event("rejoined", news);
     }
     pause_ = {};
     is_member_ = true;

@@ -33,7 +33,7 @@ Task read_chunks(Context& context, Bytes buffer, std::uint32_t writer, Rank root
   const NodeSegment::Board source = segment.is_head() ? segment.domain_board(writer) : own;
   for (bool last = false; !last;) {
     const NodeSegment::Step step = segment.begin_step();
-    co_await context.posted(source, step);
+    co_await context.posted(source, step, writer);
     NodeSegment::Label label = segment.label(source, step);
     label.size = std::min<std::size_t>(label.size, NodeSegment::chunk_size);
     const std::byte* chunk = segment.chunk(source, step, label.size);
@@ -81,7 +81,7 @@ Task broadcast_among_leaders(Context& context, Bytes buffer, std::uint32_t root)
   const Hierarchy& team = *context.hierarchy;
   if (context.multicasts(buffer.size())) {
     team.multicast->broadcast(buffer, root);
-    co_await context.multicast();
+    co_await context.multicast(root);
     co_return;
   }
   const std::uint32_t source = root == team.node ? root : team.tree.towards(root);

@@ -29,18 +29,24 @@ class Context : public Scheduler {
 
   /// The end of all sends and receives.
   auto messages() {
+    awaited_ = {};
     return until([this] { return test_messages(); });
   }
-  /// The end of the multicast group's operation.
-  auto multicast() {
+  /// The end of the multicast group's operation, which `sender` starts if it is one node's.
+  auto multicast(std::optional<std::uint32_t> sender = {}) {
+    awaited_ = {.node = sender};
     awaits_multicast_ = true;
     return until([this] { return test_multicast(); });
   }
   auto room(NodeSegment::Step step, std::size_t size) {
+    awaited_ = {};
     return until([node = &segment(), step, size] { return node->has_room(step, size); },
                  memory_tries);
   }
-  auto posted(NodeSegment::Board board, NodeSegment::Step step) {
+  /// `writer` is a local index, and by default the board's owner.
+  auto posted(NodeSegment::Board board, NodeSegment::Step step,
+              std::optional<std::uint32_t> writer = {}) {
+    awaited_ = {.local = writer.value_or(board)};
     return until([node = &segment(), board, step] { return node->is_posted(board, step); },
                  memory_tries);
   }
@@ -50,6 +56,11 @@ class Context : public Scheduler {
     return hierarchy->has_multicast && size <= policy.bcast_max_size;
   }
 
+  std::optional<Rank> awaited() const {
+    if (awaited_.local) return hierarchy->layout->members_of(hierarchy->node)[*awaited_.local];
+    return awaited_.node ? std::optional(hierarchy->layout->leader_of(*awaited_.node))
+                         : std::nullopt;
+  }
   /// For a long wait: repairs what other leaders have lost.
   void serve_multicast();
   /// For a long wait: fails if another member has failed or ended.
@@ -72,6 +83,10 @@ class Context : public Scheduler {
   bool test_multicast();
 
   Messenger& messenger_;
+  struct {
+    std::optional<std::uint32_t> node = {};
+    std::optional<std::uint32_t> local = {};
+  } awaited_;
   bool awaits_multicast_ = false;
   std::string failure_;
 };

@@ -65,6 +65,7 @@ class Team::Impl {
     if (!is_advancing_.exchange(true, std::memory_order_acquire)) advance_pending();
   }
 
+  std::optional<std::uint32_t> awaited() const { return context_.awaited(); }
   const std::string& failure() const { return context_.failure(); }
 
  private:
@@ -232,6 +233,7 @@ Status Team::run(const Collective& call) { return impl_->run(call); }
 bool Team::accepts_pending(std::size_t size) { return impl_->accepts_pending(size); }
 void Team::start(PendingCollective& pending) { impl_->start(pending); }
 void Team::progress() { impl_->progress(); }
+std::optional<std::uint32_t> Team::awaited() const { return impl_->awaited(); }
 std::string Team::failure() const { return impl_->failure(); }
 
 }  // namespace weft

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "core/base/events.hpp"
 #include "core/base/log.hpp"
 #include "core/memory/remote_buffer.hpp"
 #include "core/topo/choice.hpp"
@@ -164,6 +165,7 @@ void RailSet::explain(const Entry& entry, Health health, const PortTable& before
   };
   if (health == Health::up) {
     log(LogLevel::info, "port {} is up", name);
+    record_event("port_up", "port " + name + " is up", name);
     const auto stand_in = std::ranges::find_if(before.ports(), &PortEntry::listens);
     if (is_active(table_) && stand_in != before.ports().end()) {
       record_move(stand_in - before.ports().begin(), rail.index(), "port " + name + " is up");
@@ -171,6 +173,7 @@ void RailSet::explain(const Entry& entry, Health health, const PortTable& before
     return;
   }
   const std::string event = fmt::format("port {} {}", name, rail.problem());
+  if (health != Health::broken) record_event("port_down", event, name);
   if (!is_active(before)) return log(LogLevel::info, "standby {}", event);
   if (health == Health::broken) {
     return fall_back("queues", fmt::format("{}, so its queues are made anew, and what they held is "

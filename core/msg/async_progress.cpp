@@ -67,10 +67,12 @@ void AsyncProgress::check() {
   timer_.wake_at(checks_.after_progress(Clock::now()));
 }
 
-void AsyncProgress::on_tick(Time now) {
-  if (!checks_.is_near(now) || covering_.load()) return;
+bool AsyncProgress::on_tick(Time now) {
+  if (covering_.load()) return false;
+  if (!checks_.is_near(now)) return true;
   const std::unique_lock lock(service_mutex_, std::try_to_lock);
   if (lock && running_) timer_.sleep_until(checks_.postpone(now));
+  return true;
 }
 
 void AsyncProgress::check_soon() {

@@ -25,8 +25,9 @@ class AsyncProgress {
   void stop();
   /// Something needs the worker soon. Called on the service thread.
   void summon();
-  /// The worker is running its timers. Called under the lock.
-  void on_tick(Time now);
+  /// The worker is running its timers. Called under the lock. False while the service thread covers
+  /// for an application that is away.
+  bool on_tick(Time now);
   /// The application may be about to leave with sends undone. Called under the lock.
   void check_soon();
 

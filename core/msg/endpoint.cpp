@@ -1,8 +1,6 @@
 // The public endpoint: each call takes the lock, runs on the worker, and lets no exception out.
 #include "weft/endpoint.hpp"
 
-#include <sys/eventfd.h>
-
 #include "core/base/log.hpp"
 #include "core/base/statistics.hpp"
 #include "core/msg/async_progress.hpp"
@@ -20,9 +18,10 @@ class Endpoint::Impl {
         async_(worker_, lock_),
         worker_(options, settings,
                 {.on_event = [this] { async_.summon(); },
-                 .on_tick = [this](Time now) { async_.on_tick(now); },
+                 .on_tick = [this](Time now) { return async_.on_tick(now); },
                  .on_stranded = [this] { async_.check_soon(); }}),
-        addresses_(options.addresses->impl()) {}
+        addresses_(options.addresses->impl()),
+        is_recorded_(options.record_statistics) {}
 
   ~Impl() {
     if (observer_) addresses_.stop_observing(*observer_);
@@ -34,7 +33,7 @@ class Endpoint::Impl {
     if (!observer_) return;
     try {
       worker_.close();
-      record_statistics(worker_.statistics(), worker_.rails());
+      if (is_recorded_) record_statistics(worker_.statistics(), worker_.rails());
     } catch (const std::exception& error) {
       log_line(LogLevel::error, error.what());
     }
@@ -111,13 +110,11 @@ class Endpoint::Impl {
     return body(worker_);
   }
 
-  void with_lock(const std::function<void()>& body) {
-    const auto run_body = [&] {
-      body();
+  void intervene(const std::function<void(Worker&)>& body) {
+    async_.intervene([&] {
+      body(worker_);
       return true;
-    };
-    service::is_this_thread() ? async_.intervene(run_body)
-                              : with_worker([&](Worker&) { return run_body(); });
+    });
   }
 
   /// Passes on how much a poll has found.
@@ -160,6 +157,7 @@ class Endpoint::Impl {
   Worker worker_;
   Address address_;
   AddressTable::Impl& addresses_;
+  bool is_recorded_;
   std::optional<AddressTable::Impl::Observers::iterator> observer_;
   std::optional<RegionTable::Impl::Revokers::iterator> revoker_;
   std::uint64_t generation_ = service::process_generation();
@@ -327,18 +325,12 @@ template <auto body, typename... Arguments>
 
 }  // namespace
 
-Result<msg::Sideband*> msg::open_sideband(Endpoint::Impl& endpoint) {
-  return endpoint.with_worker([](Worker& worker) -> Result<Sideband*> {
-    if (worker.sideband()) return worker.sideband().get();
-    Descriptor signal(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
-    if (!signal) return fail_errno(errno, "cannot create an eventfd (see `ulimit -n`)");
-    worker.sideband() = std::make_unique<Sideband>(worker, std::move(signal));
-    return worker.sideband().get();
-  });
+void msg::visit(Endpoint::Impl& endpoint, const std::function<void(Worker&)>& body) {
+  endpoint.with_worker(body);
 }
 
-void msg::with_lock_of(Endpoint::Impl& endpoint, const std::function<void()>& body) {
-  endpoint.with_lock(body);
+void msg::intervene(Endpoint::Impl& endpoint, const std::function<void(Worker&)>& body) {
+  endpoint.intervene(body);
 }
 
 Result<Endpoint> Endpoint::open(const EndpointOptions& options) {

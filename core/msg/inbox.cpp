@@ -249,10 +249,12 @@ void Inbox::peek(Partner* source, const Receive& receive) {
     answer.status = Status::not_found;
     // Whoever probes in a loop is waiting as surely as one who has posted a receive.
     if (source != nullptr) source->silence.awaited = true;
+    miss_ = {source != nullptr ? source->address.endpoint : 0, receive.tag, receive.ignore};
     if (source != nullptr && source->failed()) answer.status = transport_.peers().explain(*source);
     return completions_.queue(answer);
   }
 
+  miss_.reset();
   answer.length = kept->length;
   answer.data = kept->data;
   answer.tag = kept->tag;

@@ -74,6 +74,22 @@ class Inbox final : private protocol::Recipient {
   void set_multi_receive_minimum(std::size_t size) { multi_receive_minimum_ = size; }
   void fail(Partner& peer);
   void mark_awaited();
+  /// Calls `visit` with each tagged receive that waits for a message.
+  template <typename Visit>
+  void for_each_posted(Visit visit, std::size_t most_slots = SIZE_MAX) const {
+    for (std::size_t slot = 0; slot < std::min(receives_.size(), most_slots); ++slot) {
+      const Posted& receive = receives_[slot];
+      if (receive.hook.is_linked() && has(receive.flags, Flags::tagged)) visit(receive);
+    }
+  }
+  const Matcher& tagged() const { return tagged_; }
+  /// The last peek, if it has found nothing.
+  struct Miss {
+    std::uint64_t source = 0;  ///< Its endpoint, or 0 for any.
+    std::uint64_t tag = 0;
+    std::uint64_t ignore = 0;
+  };
+  std::optional<Miss> take_miss() { return std::exchange(miss_, std::nullopt); }
   /// Forgets all receives, so that their buffers are left alone.
   void close();
 
@@ -163,6 +179,7 @@ class Inbox final : private protocol::Recipient {
   std::size_t unexpected_bytes_ = 0;
   std::size_t unexpected_limit_;
   std::vector<Partner*> told_full_;
+  std::optional<Miss> miss_;
 };
 
 }  // namespace weft::msg

@@ -110,6 +110,10 @@ class Matcher {
       --*std::exchange(receive.counted_in, nullptr);
   }
 
+  std::uint64_t posted_ever() const { return last_order_; }
+  std::size_t unexpected_count() const { return unexpected_count_; }
+  /// Oldest first.
+  const auto& unexpected() const { return unexpected_; }
   bool has_unexpected() const { return unexpected_count_ != 0; }
   /// The earliest unexpected message that the pattern accepts, if any. It stays here.
   Unexpected* find(const Pattern& pattern);

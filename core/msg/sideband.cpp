@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/service_thread.hpp"
 #include "core/msg/worker.hpp"
 
 namespace weft::msg {
@@ -107,6 +108,22 @@ Sideband::News Sideband::take_news() {
 bool Sideband::prepare_wait() {
   const std::lock_guard lock(mailbox_mutex_);
   return has_sleeper_ = !has_news_.load(std::memory_order_relaxed);
+}
+
+Result<Sideband*> open_sideband(Endpoint::Impl& endpoint) {
+  Descriptor signal(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  if (!signal) return fail_errno(errno, "cannot create an eventfd (see `ulimit -n`)");
+  Sideband* opened = nullptr;
+  visit(endpoint, [&](Worker& worker) {
+    if (!worker.sideband())
+      worker.sideband() = std::make_unique<Sideband>(worker, std::move(signal));
+    opened = worker.sideband().get();
+  });
+  return opened;
+}
+
+void with_lock_of(Endpoint::Impl& endpoint, const std::function<void()>& body) {
+  (service::is_this_thread() ? intervene : visit)(endpoint, [&](Worker&) { body(); });
 }
 
 }  // namespace weft::msg

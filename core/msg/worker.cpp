@@ -102,6 +102,9 @@ bool Worker::on_packet(Partner& sender, const Packet& packet) {
       return responder_.on_assist(sender, packet.payload);
     case PacketKind::word_atomic:
       return responder_.on_word_atomic(sender, load<protocol::WordAtomic>(packet.payload.data()));
+    case PacketKind::inquiry:
+      if (watcher_ != nullptr) watcher_->on_inquiry(sender.address, packet.control.length);
+      return true;
     case PacketKind::word_result:
       return initiator_.on_word_result(sender, load<protocol::WordResult>(packet.payload.data()));
   }
@@ -160,7 +163,7 @@ void Worker::tick() {
   tick_wanted_.store(false, std::memory_order_relaxed);
   next_tick_ = rounds() + rounds_per_tick;
   const Time now = Clock::now();
-  callbacks_.on_tick(now);
+  if (callbacks_.on_tick(now) && watcher_ != nullptr) watcher_->on_poll(now);
   transport_.tick(now);
   waker_.tick(now);
   worked_ |= initiator_.direct().copies().tick();

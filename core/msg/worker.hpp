@@ -20,9 +20,21 @@ namespace weft::msg {
 class Worker final : private lane::FrameSink {
  public:
   struct Callbacks {
-    std::function<void()> on_event;     ///< On the service thread, when progress is needed.
-    std::function<void(Time)> on_tick;  ///< From progress, whenever the timers run.
+    std::function<void()> on_event;  ///< On the service thread, when progress is needed.
+    /// From progress, whenever the timers run. True if that is the application's doing.
+    std::function<bool(Time)> on_tick;
     std::function<void()> on_stranded;  ///< See check_for_stranded.
+  };
+
+  /// Told of what a monitor needs, under the endpoint's lock.
+  class Watcher {
+   public:
+    /// The application is polling. It comes every few hundred rounds, and after each yield.
+    virtual void on_poll(Time now) = 0;
+    virtual void on_inquiry(const lane::EndpointAddress& inquirer, std::uint64_t patience_ms) = 0;
+
+   protected:
+    ~Watcher() = default;
   };
 
   Worker(const EndpointOptions& options, Settings settings, Callbacks callbacks);
@@ -36,6 +48,8 @@ class Worker final : private lane::FrameSink {
   protocol::Grantor& grantor() { return grantor_; }
   RegionTable::Impl& regions() { return regions_; }
   Inbox& inbox() { return inbox_; }
+  void set_watcher(Watcher* watcher) { watcher_ = watcher; }
+  Statistics& counts() { return statistics_; }
   std::unique_ptr<Sideband>& sideband() { return sideband_; }
 
   /// Null if the address table has no such peer.
@@ -163,6 +177,12 @@ class Worker final : private lane::FrameSink {
   protocol::Responder responder_;
   peer::Transport transport_;
   Callbacks callbacks_;
+  Watcher* watcher_ = nullptr;
 };
+
+/// These run `body` under the endpoint's lock: as a call of the application, or from any other
+/// thread.
+void visit(Endpoint::Impl& endpoint, const std::function<void(Worker&)>& body);
+void intervene(Endpoint::Impl& endpoint, const std::function<void(Worker&)>& body);
 
 }  // namespace weft::msg

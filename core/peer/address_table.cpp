@@ -52,6 +52,15 @@ std::optional<lane::EndpointAddress> AddressTable::Impl::lookup(PeerId peer) con
   return entries_[peer].address;
 }
 
+std::vector<lane::EndpointAddress> AddressTable::Impl::all() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<lane::EndpointAddress> addresses;
+  for (PeerId peer = 0; peer < entries_.size(); ++peer) {
+    if (holds(peer)) addresses.push_back(entries_[peer].address);
+  }
+  return addresses;
+}
+
 PeerId AddressTable::Impl::find(std::uint64_t endpoint) const {
   const std::lock_guard lock(mutex_);
   for (std::uint32_t index = chains_[chain_of(endpoint)]; index != no_entry;

@@ -22,6 +22,7 @@ class AddressTable::Impl {
   Result<PeerId> insert(const lane::EndpointAddress& address);
   Result<> remove(PeerId peer);
   std::optional<lane::EndpointAddress> lookup(PeerId peer) const;
+  std::vector<lane::EndpointAddress> all() const;
   PeerId find(std::uint64_t endpoint) const;
 
   /// The observer is called after each removal, before the index is reused. It may use the table.

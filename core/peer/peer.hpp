@@ -96,6 +96,7 @@ struct Peer {
   PeerId id = any_peer;
   Traffic sent;       ///< The protocols count here.
   Traffic accounted;  ///< PeerTable's: the part of `sent` that the totals already hold.
+  Duration waited{};  ///< For it. A monitor samples that.
   Recovery recovery;
   Promotion promotion;
   std::unique_ptr<Paths> paths;

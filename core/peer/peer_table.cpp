@@ -89,7 +89,8 @@ PeerStatistics PeerTable::statistics_of(const Peer& peer) {
   return {.endpoint = peer.address.endpoint,
           .sent = peer.accounted,
           .retransmits = peer.reach.flow != nullptr ? peer.reach.flow->retransmits : 0,
-          .failed = peer.fate.explained};
+          .failed = peer.fate.explained,
+          .waited_us = static_cast<std::uint64_t>(peer.waited / std::chrono::microseconds(1))};
 }
 
 void PeerTable::update_statistics() {

@@ -43,11 +43,11 @@ Status EagerSender::send(Partner& peer, const Send& send, const Scatter& source)
   transfer.operation = operation_of_send(send.flags);
   transfer.context = send.context;
   transfer.flags = send.flags;
+  transfer.head.envelope = envelope_of(send.flags, send.tag, send.data);
   if (wants_fin && !by_request && send_whole(peer, send, source, transfer.id)) {
     transfer.stage = Outgoing::Stage::awaiting;
     return Status::ok;
   }
-  transfer.head.envelope = envelope_of(send.flags, send.tag, send.data);
   if (by_request || synchronous) {  // A plain request is answered only once it is received.
     transfer.head.envelope.header.flags |=
         PacketHeader::request_to_send | (eager && !synchronous ? PacketHeader::eager : 0);

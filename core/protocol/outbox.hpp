@@ -54,6 +54,15 @@ class Outbox {
   bool flush(Partner& peer);
   void fail(Partner& peer);
   void mark_awaited();
+  /// Calls `visit` with each transfer of the application that has not ended.
+  template <typename Visit>
+  void for_each_pending(Visit visit, std::size_t most_slots = SIZE_MAX) {
+    transfers_.for_each(
+        [&](const Outgoing& transfer) {
+          if (transfer.operation) visit(transfer);
+        },
+        most_slots);
+  }
 
  private:
   void add_to_backlog(Partner& peer) {

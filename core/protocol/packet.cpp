@@ -78,6 +78,7 @@ bool parse_control(ByteView bytes, Packet& packet) {
     case PacketKind::share:
     case PacketKind::revoke:
     case PacketKind::revoked:
+    case PacketKind::inquiry:
       return true;
     case PacketKind::throttle:
       return code <= 1;

@@ -36,6 +36,8 @@ enum class PacketKind : std::uint8_t {
   assisted,
   word_atomic,
   word_result,
+  /// A Control: report your node's status to me. I have `length` milliseconds of patience.
+  inquiry,
 };
 
 struct PacketHeader {

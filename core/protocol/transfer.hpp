@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -126,8 +128,8 @@ class Transfers {
 
   /// `visit` may create and destroy transfers.
   template <typename Visit>
-  void for_each(Visit visit) {
-    for (std::size_t i = 0; i < slots_.size() && !empty(); ++i) {
+  void for_each(Visit visit, std::size_t most_slots = SIZE_MAX) {
+    for (std::size_t i = 0; i < std::min(slots_.size(), most_slots) && !empty(); ++i) {
       std::optional<Transfer>& slot = slots_[i];
       if (slot) visit(*slot);
     }

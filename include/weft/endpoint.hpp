@@ -154,6 +154,7 @@ struct EndpointOptions {
   /// Whether a lost peer is logged and counted. Turn it off if only the caller can tell a failure
   /// from the normal end of a peer, and reports Endpoint::failure() itself.
   bool report_lost_peers = true;
+  bool record_statistics = true;  ///< Whether it adds to the process's totals when it closes.
 };
 
 /// Reliable, ordered messages and remote memory access to any number of peers.

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,6 +23,7 @@ struct PeerStatistics {
   Traffic sent;
   std::uint64_t retransmits = 0;
   bool failed = false;
+  std::uint64_t waited_us = 0;  ///< For a message from it, or for it to take one.
 };
 
 struct BcastStatistics {
@@ -39,6 +41,14 @@ struct CollectiveStatistics {
   std::uint64_t multicast = 0;  ///< Those of them that used multicast.
   std::uint64_t teams_formed = 0;
   std::uint64_t teams_reused = 0;
+};
+
+/// Sampled while the endpoint has a Monitor.
+struct WaitStatistics {
+  std::uint64_t elapsed_us = 0;
+  std::uint64_t waited_us = 0;  ///< The part of that in which the application polled.
+  /// The parts of that in collectives that used no message to wait for a rank.
+  std::map<std::uint32_t, std::uint64_t> for_rank_us = {};
 };
 
 /// What one endpoint, or a whole process, has done.
@@ -61,6 +71,7 @@ struct Statistics {
   BcastStatistics bcast;
   std::vector<PeerStatistics> peers;  ///< Only peers that were used.
   CollectiveStatistics collectives;
+  WaitStatistics waits;
 
   const Traffic& lane(Lane which) const { return lanes[static_cast<std::size_t>(which)]; }
 };

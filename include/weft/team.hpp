@@ -149,6 +149,8 @@ class WEFT_API Team {
   /// Advances what was started. The caller must also move the messenger's messages.
   void progress();
 
+  /// For the thread in run(): the member that it waits for, unless a receive shows that.
+  std::optional<std::uint32_t> awaited() const;
   /// Why the team's calls fail, with the remedy.
   std::string failure() const;
 

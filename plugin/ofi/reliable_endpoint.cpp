@@ -13,6 +13,7 @@ Result<Address> ReliableEndpoint::open() {
                             .thread_safe = domain().is_thread_safe() || has_background_events()});
   if (!opened) return tl::unexpected(opened.error());
   core_ = std::move(*opened);
+  monitor_.emplace(*core_, addresses().table());
   for (std::size_t index = 0; index != operation_count; ++index) {
     const auto operation = static_cast<Operation>(index);
     if (Counter* bound = counter(operation)) core_->set_counter(operation, &bound->counts());

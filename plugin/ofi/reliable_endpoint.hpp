@@ -1,6 +1,7 @@
 #pragma once
 
 #include "plugin/ofi/endpoint.hpp"
+#include "weft/monitor.hpp"
 
 namespace weft::ofi {
 
@@ -35,10 +36,14 @@ class ReliableEndpoint : public Endpoint {
   std::span<const Completion> poll_core(Queues queues) {
     return {batch_.data(), core_->poll(batch_, queues)};
   }
-  void close_core() { core_.reset(); }
+  void close_core() {
+    monitor_.reset();
+    core_.reset();
+  }
 
  private:
   std::optional<weft::Endpoint> core_;
+  std::optional<Monitor> monitor_;
   std::array<Completion, 32> batch_;
 };
 

@@ -26,6 +26,7 @@ foreach(mpi IN LISTS WEFT_NATIVE_MPIS)
     host/pml.c
     host/process.c
     host/request.c
+    job_view.cpp
     osc/accumulate.cpp
     osc/active_epochs.cpp
     osc/atomic_names.cpp

@@ -43,13 +43,24 @@ ExtendedContexts& extended_contexts() {
   return *only;
 }
 
+struct Registry {
+  static Registry& get() {
+    static auto* const only = new Registry;  // MPI may end in an exit handler.
+    return *only;
+  }
+
+  std::mutex mutex;
+  std::set<std::pair<std::uint32_t, Communicator*>> communicators;
+};
+
 }  // namespace
 
 Communicator::Communicator(MPI_Comm handle)
     : entries_(static_cast<std::uint32_t*>(
           std::calloc(std::max(weft_host_remote_size(handle), 1), sizeof(std::uint32_t)))),
       rank_(weft_host_own_rank(handle)),
-      handle_(handle) {
+      handle_(handle),
+      first_process_(weft_host_remote_size(handle) > 0 ? weft_host_name_of(handle, 0) : 0) {
   if (entries_ == nullptr) throw std::bad_alloc();
   // There is always a way to this process itself, so even its first message may be injected.
   if (rank() < weft_host_remote_size(handle) &&
@@ -59,6 +70,13 @@ Communicator::Communicator(MPI_Comm handle)
   std::array<std::uint64_t, 2> id{};
   const bool is_extended = weft_host_context_id(handle, id.data());
   context_ = (is_extended ? extended_contexts().take(id) : id[0]) << 32;
+  const std::lock_guard lock(Registry::get().mutex);
+  Registry::get().communicators.emplace(context(), this);
+}
+
+void Communicator::for_each(const std::function<void(Communicator&)>& visit) {
+  const std::lock_guard lock(Registry::get().mutex);
+  for (const auto& [context, communicator] : Registry::get().communicators) visit(*communicator);
 }
 
 // The context will be used again, so messages that nobody has received must go with it.
@@ -78,8 +96,9 @@ void Communicator::discard_messages() const {
 
 Communicator::~Communicator() {
   if (Process::is_open()) discard_messages();
-  const auto context = static_cast<std::uint32_t>(context_ >> 32);
-  if ((context & ExtendedContexts::mark) != 0) extended_contexts().give_back(context);
+  if ((context() & ExtendedContexts::mark) != 0) extended_contexts().give_back(context());
+  const std::lock_guard lock(Registry::get().mutex);
+  Registry::get().communicators.erase({context(), this});
 }
 
 PeerId Communicator::resolve(int rank) {

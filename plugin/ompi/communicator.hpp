@@ -2,9 +2,11 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <functional>
 #include <memory>
 #include <optional>
 
+#include "plugin/ompi/coll/activity.hpp"
 #include "plugin/ompi/host/host.h"
 #include "weft/endpoint.hpp"
 
@@ -33,6 +35,11 @@ class Communicator {
   }
   MPI_Comm handle() const { return handle_; }
   int rank() const { return static_cast<int>(rank_); }
+  std::uint32_t context() const { return static_cast<std::uint32_t>(context_ >> 32); }
+  std::uint64_t first_process() const { return first_process_; }
+  CollectiveActivity& activity() { return activity_; }
+  /// Visits all that exist, by rising context. None can end meanwhile.
+  static void for_each(const std::function<void(Communicator&)>& visit);
 
   /// At a rank's first use, these look it up, which may throw.
   [[gnu::always_inline]] PeerId peer(int rank) {
@@ -84,6 +91,8 @@ class Communicator {
   std::uint64_t context_ = 0;
   std::uint64_t rank_;
   MPI_Comm handle_;
+  std::uint64_t first_process_;
+  CollectiveActivity activity_;
 };
 
 }  // namespace weft::ompi

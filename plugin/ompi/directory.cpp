@@ -10,11 +10,6 @@
 namespace weft::ompi {
 namespace {
 
-struct Card {
-  Address address;
-  std::array<char, 64> host{};  ///< Ends early only if the name is shorter.
-};
-
 std::string rank_of(ProcessName process) {
   const bool same_job = process >> 32 == weft_host_own_name() >> 32;
   return fmt::format("rank {}{}", static_cast<std::uint32_t>(process),
@@ -25,24 +20,35 @@ std::string rank_of(ProcessName process) {
 
 bool Directory::publish(const Address& address) {
   Card card{address};
-  std::string_view(weft_host_node_name()).copy(card.host.data(), card.host.size());
+  const std::string& node = process_settings()->node_id;
+  std::string_view(node.empty() ? weft_host_node_name() : node.c_str())
+      .copy(card.host.data(), card.host.size());
   return weft_host_publish(&card, sizeof card);
+}
+
+std::string Directory::Card::node() const {
+  return {host.data(), strnlen(host.data(), host.size())};
+}
+
+std::optional<Directory::Card> Directory::look_up(ProcessName process) {
+  Card card;
+  return weft_host_look_up(process, &card, sizeof card) ? std::optional(card) : std::nullopt;
 }
 
 PeerId Directory::find(ProcessName process) {
   const std::lock_guard asking(launcher_mutex_);
   if (const auto found = peers_.find(process); found != peers_.end()) return found->second;
-  Card card;
-  if (!weft_host_look_up(process, &card, sizeof card)) {
+  const std::optional<Card> card = look_up(process);
+  if (!card) {
     refuse(
         fmt::format("cannot reach {}: the launcher has no Weft address of it. Start all ranks on "
                     "the native route, with one release of Weft",
                     rank_of(process)));
   }
-  const Result<PeerId> peer = addresses_.insert(card.address);
+  const Result<PeerId> peer = addresses_.insert(card->address);
   if (!peer) refuse(fmt::format("cannot reach {}: {}", rank_of(process), peer.error().message));
   const std::lock_guard lock(mutex_);
-  const auto host = hosts_.emplace(card.host.data(), strnlen(card.host.data(), card.host.size()));
+  const auto host = hosts_.insert(card->node());
   entries_.resize(*peer + 1);
   entries_[*peer] = {process, &*host.first};
   return peers_[process] = *peer;

@@ -19,10 +19,19 @@ using ProcessName = std::uint64_t;
 /// Safe on any thread.
 class Directory {
  public:
+  /// What a process leaves with the launcher.
+  struct Card {
+    std::string node() const;
+
+    Address address;
+    std::array<char, 64> host{};  ///< Ends early only if the name is shorter.
+  };
+
   AddressTable& addresses() { return addresses_; }
 
   /// Leaves this process's address with the launcher.
   static bool publish(const Address& address);
+  static std::optional<Card> look_up(ProcessName process);
   /// Asks the launcher at the first call for a process. Throws if it has no usable address.
   PeerId find(ProcessName process);
   /// Such as "rank 3 on node1".

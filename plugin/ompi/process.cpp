@@ -21,6 +21,7 @@ Result<> Process::open(bool threaded) {
       [&directory = process->directory_](PeerId peer) { return directory.describe(peer); });
   process->endpoint_ = std::move(*endpoint);
   record_route(MpiRoute::native);
+  process->monitor_.emplace(*process->endpoint_, process->directory_.addresses(), &process->view_);
   threaded_ = threaded;
   open_ = process.release();
   return {};
@@ -28,7 +29,9 @@ Result<> Process::open(bool threaded) {
 
 void Process::close() {
   const std::unique_ptr<Process> closing(std::exchange(open_, nullptr));
-  if (closing) closing->endpoint_.reset();  // Before the tables that it uses.
+  if (!closing) return;
+  closing->monitor_.reset();
+  closing->endpoint_.reset();  // Before the tables that it uses.
 }
 
 std::size_t Process::progress_fully() {

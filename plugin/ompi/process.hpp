@@ -5,6 +5,7 @@
 
 #include "plugin/ompi/directory.hpp"
 #include "plugin/ompi/host/host.h"
+#include "plugin/ompi/job_view.hpp"
 #include "weft/endpoint.hpp"
 
 namespace weft::ompi {
@@ -93,6 +94,8 @@ class Process {
   std::optional<Endpoint> endpoint_;
   Directory directory_;
   RegionTable regions_;
+  MpiJobView view_;
+  std::optional<Monitor> monitor_;
 };
 
 /// Gives the new count. It takes a locked instruction only if there may be other threads.

@@ -252,6 +252,11 @@ section_bcast() {
     "${fabric[@]}" "$build/bin/weft" tune --check "${launchers[$mpi]}" "${placement[@]}"
 }
 
+section_status() {
+  as_section 'weft status on 128 ranks of 16 software nodes' bash -c \
+    '"$@" 2>&1 | grep -E "^real|packets meanwhile"' - "$here/../tools/status" "$build" "$mpi" status_and_statistics_reach_128_ranks cycle
+}
+
 section_connect() {
   as_section 'Connection set-up in a Soft-RoCE guest' \
     "$here/../roce/run" "$here/connection-rate" "$build/bin/weft" 192.0.2.1 200 9

@@ -10,7 +10,7 @@ weft_add_fuzzer(mad_fuzzer
   OPTIONS -max_len=1024 -len_control=0)
 weft_add_fuzzer(settings_fuzzer SOURCES settings_fuzzer.cpp core/base/setting_values.cpp
                 core/base/settings.cpp core/base/settings_file.cpp core/base/settings_table.cpp
-                core/base/text.cpp core/base/log.cpp core/base/identity.cpp)
+                core/base/text.cpp core/base/log.cpp core/base/events.cpp core/base/identity.cpp)
 
 weft_add_fuzzer(address_fuzzer SOURCES address_fuzzer.cpp core/lane/address.cpp OPTIONS -max_len=64)
 weft_add_fuzzer(datagram_fuzzer SOURCES datagram_fuzzer.cpp core/lane/address.cpp

@@ -47,7 +47,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     if (!parse_packet(frame, packet)) break;
     require(frame.size() + sizeof(PacketHeader) <= before.size());
     require(fuzz::lies_within(packet.payload, before.first(before.size() - frame.size())));
-    require(packet.kind() >= PacketKind::message && packet.kind() <= PacketKind::word_result);
+    require(packet.kind() >= PacketKind::message && packet.kind() <= PacketKind::inquiry);
     if (packet.kind() == PacketKind::first) check_first(packet);
     if (packet.kind() == PacketKind::fin || packet.kind() == PacketKind::reject) {
       require(packet.control.code <= static_cast<std::uint32_t>(Status::system_error));

@@ -12,6 +12,15 @@ foreach(mpi IN LISTS WEFT_MPIS)
   weft_add_tool_test(doctor ${mpi} doctor_names_the_node_that_is_cut_off)
   weft_add_tool_test(command_line ${mpi} weft_run_leaves_the_command_alone)
   weft_add_tool_test(slurm ${mpi} srun_starts_jobs_on_weft)
+
+  add_executable(troubled_job-${mpi} troubled_job.cpp)
+  target_compile_options(troubled_job-${mpi} PRIVATE -O0)
+  target_link_libraries(troubled_job-${mpi} PRIVATE Mpi::${mpi})
+  if(mpi IN_LIST WEFT_NATIVE_MPIS)
+    weft_add_tool_test(status ${mpi} status_names_the_ranks_of_each_hang)
+  else()
+    weft_add_tool_test(status ${mpi} status_shows_what_the_provider_knows)
+  endif()
 endforeach()
 
 if("openmpi4" IN_LIST WEFT_MPIS)
@@ -23,12 +32,18 @@ if("openmpi4" IN_LIST WEFT_MPIS)
   weft_add_tool_test(messages openmpi4 a_limit_on_file_size_is_named)
   weft_add_tool_test(report openmpi4 report_sums_what_the_files_say)
   weft_add_tool_test(report openmpi4 a_job_warns_once_and_its_report_has_every_rank)
+  weft_add_tool_test(report openmpi4 report_names_a_slow_rank_and_a_dead_port)
+  weft_add_tool_test(status openmpi4 status_refuses_another_user)
+  weft_add_tool_test(status openmpi4 status_and_statistics_reach_128_ranks)
+  weft_add_tool_test(status openmpi4 statistics_outlive_an_abort)
+  weft_add_tool_test(doctor openmpi4 survey_writes_one_file)
 endif()
 
-weft_add_gtest(tool_test SOURCES comparison_test.cpp thresholds_test.cpp
-               ${PROJECT_SOURCE_DIR}/tools/weft/tune/thresholds.cpp
-               ${PROJECT_SOURCE_DIR}/tools/weft/doctor/comparison.cpp
-               ${PROJECT_SOURCE_DIR}/tools/weft/display.cpp LIBRARIES weft_core)
+set(tested display.cpp doctor/comparison.cpp status/findings.cpp status/screen.cpp
+    status/snapshot.cpp status/wait_graph.cpp tune/thresholds.cpp)
+list(TRANSFORM tested PREPEND ${PROJECT_SOURCE_DIR}/tools/weft/)
+weft_add_gtest(tool_test SOURCES comparison_test.cpp findings_test.cpp thresholds_test.cpp ${tested}
+               LIBRARIES weft_core)
 
 add_test(NAME troubleshooting_quotes_real_messages COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/manual)
 set_tests_properties(troubleshooting_quotes_real_messages PROPERTIES LABELS "tools;quick")

@@ -28,6 +28,7 @@ add_executable(weft_tool
   ping/ping.cpp
   ping/stock.cpp
   ping/tester.cpp
+  report/culprits.cpp
   report/job.cpp
   report/page.cpp
   report/report.cpp
@@ -50,6 +51,12 @@ add_executable(weft_tool
   soft_hosts.cpp
   soft_launch.cpp
   soft_machine.cpp
+  status/findings.cpp
+  status/screen.cpp
+  status/snapshot.cpp
+  status/status.cpp
+  status/wait_graph.cpp
+  survey/survey.cpp
   tune/tune.cpp
 )
 set_target_properties(weft_tool PROPERTIES OUTPUT_NAME weft INSTALL_RPATH "$ORIGIN/../lib")
@@ -75,12 +82,15 @@ endif()
 install(TARGETS weft-exec RUNTIME DESTINATION lib/weft)
 add_dependencies(weft_tool weft-exec)
 
-# The ranks of `weft tune`.
+# The ranks of `weft tune` and `weft survey`.
 foreach(mpi IN LISTS WEFT_MPIS)
   add_executable(weft-timer-${mpi} tune/thresholds.cpp tune/timer.cpp)
   target_include_directories(weft-timer-${mpi} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(weft-timer-${mpi} PRIVATE weft weft_format Mpi::${mpi})
-  set_target_properties(weft-timer-${mpi} PROPERTIES
-    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft INSTALL_RPATH "$ORIGIN/..")
-  install(TARGETS weft-timer-${mpi} RUNTIME DESTINATION lib/weft)
+  add_executable(weft-survey-${mpi} survey/ranks.cpp)
+  target_link_libraries(weft-survey-${mpi} PRIVATE Mpi::${mpi})
+  set_target_properties(weft-timer-${mpi} weft-survey-${mpi} PROPERTIES
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft
+    INSTALL_RPATH "$ORIGIN/.." INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS weft-timer-${mpi} weft-survey-${mpi} RUNTIME DESTINATION lib/weft)
 endforeach()

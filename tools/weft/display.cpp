@@ -1,6 +1,7 @@
 #include "tools/weft/display.hpp"
 
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -62,6 +63,12 @@ std::string list_text(const std::vector<std::string>& items, std::size_t most) {
     text += (i == 0 ? "" : ", ") + items[i];
   }
   return items.size() > most ? fmt::format("{} and {} more", text, items.size() - most) : text;
+}
+
+Result<> check_is_new(const std::string& path) {
+  if (::access(path.c_str(), F_OK) != 0) return {};
+  return tl::unexpected(Error{
+      Status::in_use, fmt::format("{} exists; move it, or name another file with --output", path)});
 }
 
 int show_error(const Error& error) {

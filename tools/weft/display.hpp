@@ -34,6 +34,9 @@ std::string count_text(std::uint64_t count, std::string_view noun);
 /// Such as "a, b, c and 5 more".
 std::string list_text(const std::vector<std::string>& items, std::size_t most = 8);
 
+/// Refuses an --output that would replace something.
+Result<> check_is_new(const std::string& path);
+
 /// Prints the error and returns the exit status that goes with it.
 int show_error(const Error& error);
 

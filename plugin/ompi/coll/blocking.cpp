@@ -2,8 +2,10 @@
 // serves a call. An empty one does not count, since some ranks may return before they get here.
 #include "plugin/ompi/coll/packed_buffer.hpp"
 #include "plugin/ompi/coll/teams.hpp"
+#include "plugin/ompi/communicator.hpp"
 #include "plugin/ompi/error.hpp"
 #include "plugin/ompi/host/entry.h"
+#include "plugin/ompi/process.hpp"
 
 namespace weft::ompi {
 namespace {
@@ -30,7 +32,9 @@ template <typename Run>
                                         Run run) {
   if (call.size == 0 && call.kind != Collective::Kind::barrier) return weft_not_served;
   CommunicatorTeam& ranks = CommunicatorTeam::of(communicator, state);
-  return ranks.team().accepts(call) ? ranks.error_code(run(ranks)) : weft_not_served;
+  if (!ranks.team().accepts(call)) return weft_not_served;
+  const CollectiveActivity::Running running(ranks.team(), communicator);
+  return ranks.error_code(run(ranks));
 }
 
 }  // namespace
@@ -38,6 +42,14 @@ template <typename Run>
 
 using namespace weft::ompi;
 using weft::Collective;
+
+const char* weft_coll_enter(MPI_Comm communicator, const char* name) noexcept {
+  return Process::is_open() ? Communicator::of(communicator).activity().enter(name) : nullptr;
+}
+
+void weft_coll_leave(MPI_Comm communicator, const char* outer) noexcept {
+  if (Process::is_open()) Communicator::of(communicator).activity().leave(outer);
+}
 
 int weft_coll_barrier(MPI_Comm communicator, void** state) noexcept {
   return code_of([&] {

@@ -5,8 +5,10 @@
 
 #include "plugin/ompi/coll/packed_buffer.hpp"
 #include "plugin/ompi/coll/teams.hpp"
+#include "plugin/ompi/communicator.hpp"
 #include "plugin/ompi/error.hpp"
 #include "plugin/ompi/host/entry.h"
+#include "plugin/ompi/process.hpp"
 
 namespace weft::ompi {
 namespace {
@@ -54,6 +56,7 @@ class PendingBroadcast {
   }
   /// The request may be gone after this.
   void complete() {
+    note_pending(-1);
     if (!is_root() && pending_.status == Status::ok) bytes_.unpack();
     weft_host_status_of(request_)->MPI_ERROR = ranks_.error_code(pending_.status);
     weft_host_complete_request(request_);
@@ -71,6 +74,9 @@ class PendingBroadcast {
     weft_host_retain_communicator(communicator_);
   }
 
+  void note_pending(int change) const {
+    if (Process::is_open()) Communicator::of(communicator_).activity().add_pending(change);
+  }
   bool is_root() const { return std::cmp_equal(ranks_.rank(), pending_.call.root); }
   bool has_ended() const {
     return pending_.status.load(std::memory_order_acquire) != Status::again;
@@ -125,6 +131,7 @@ class UnderWay {
 };
 
 void PendingBroadcast::start() {
+  note_pending(1);
   if (is_root()) bytes_.pack();
   ranks_.team().start(pending_);
   has_ended() ? complete() : UnderWay::get().add(*this);

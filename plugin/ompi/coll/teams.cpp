@@ -22,6 +22,10 @@ struct Teams {
 
 Teams* teams = nullptr;
 
+void open_teams() {
+  teams = new Teams{TeamPool(Process::is_open() ? &Process::get().endpoint() : nullptr)};
+}
+
 const Settings& valid_settings() {
   if (process_settings()) return *process_settings();
   log_line(LogLevel::error, process_settings().error().message);
@@ -95,11 +99,7 @@ void weft_coll_publish() noexcept {
   weft_host_publish_policy(&policy, sizeof policy);
 }
 
-int weft_coll_open() noexcept {
-  return code_of([] {
-    teams = new Teams{weft::TeamPool(Process::is_open() ? &Process::get().endpoint() : nullptr)};
-  });
-}
+int weft_coll_open() noexcept { return code_of(open_teams); }
 
 void weft_coll_close() noexcept { delete std::exchange(teams, nullptr); }
 

@@ -2,6 +2,7 @@
 #include <ompi_config.h>
 // The rest of Open MPI's headers need that one first.
 #include <ompi/communicator/communicator.h>
+#include <ompi/mca/coll/base/coll_tags.h>
 #include <ompi/mca/coll/coll.h>
 #include <ompi/runtime/params.h>
 #include <opal/runtime/opal_progress.h>
@@ -37,36 +38,53 @@ static OBJ_CLASS_INSTANCE(weft_coll_module, mca_coll_base_module_t, construct_mo
 
 static int barrier(MPI_Comm communicator, mca_coll_base_module_t* base) {
   weft_coll_module* module = (weft_coll_module*)base;
-  const int result = weft_coll_barrier(communicator, &module->state);
-  return result != weft_not_served ? result : module->barrier(communicator, module->barrier_module);
+  const char* outer = weft_coll_enter(communicator, "MPI_Barrier");
+  int result = weft_coll_barrier(communicator, &module->state);
+  if (result == weft_not_served) {
+    result = module->barrier(communicator, module->barrier_module);
+  }
+  weft_coll_leave(communicator, outer);
+  return result;
 }
 
 static int bcast(void* buffer, int count, MPI_Datatype type, int root, MPI_Comm communicator,
                  mca_coll_base_module_t* base) {
   weft_coll_module* module = (weft_coll_module*)base;
-  const int result = weft_coll_broadcast(buffer, count, type, root, communicator, &module->state);
-  if (result != weft_not_served) return result;
-  return module->bcast(buffer, count, type, root, communicator, module->bcast_module);
+  const char* outer = weft_coll_enter(communicator, "MPI_Bcast");
+  int result = weft_coll_broadcast(buffer, count, type, root, communicator, &module->state);
+  if (result == weft_not_served) {
+    result = module->bcast(buffer, count, type, root, communicator, module->bcast_module);
+  }
+  weft_coll_leave(communicator, outer);
+  return result;
 }
 
 static int allreduce(const void* input, void* output, int count, MPI_Datatype type, MPI_Op op,
                      MPI_Comm communicator, mca_coll_base_module_t* base) {
   weft_coll_module* module = (weft_coll_module*)base;
-  const int result =
-      weft_coll_allreduce(input, output, count, type, op, communicator, &module->state);
-  if (result != weft_not_served) return result;
-  return module->allreduce(input, output, count, type, op, communicator, module->allreduce_module);
+  const char* outer = weft_coll_enter(communicator, "MPI_Allreduce");
+  int result = weft_coll_allreduce(input, output, count, type, op, communicator, &module->state);
+  if (result == weft_not_served) {
+    result =
+        module->allreduce(input, output, count, type, op, communicator, module->allreduce_module);
+  }
+  weft_coll_leave(communicator, outer);
+  return result;
 }
 
 static int allgather(const void* input, int input_count, MPI_Datatype input_type, void* output,
                      int count, MPI_Datatype type, MPI_Comm communicator,
                      mca_coll_base_module_t* base) {
   weft_coll_module* module = (weft_coll_module*)base;
-  const int result = weft_coll_allgather(input, input_count, input_type, output, count, type,
-                                         communicator, &module->state);
-  if (result != weft_not_served) return result;
-  return module->allgather(input, input_count, input_type, output, count, type, communicator,
-                           module->allgather_module);
+  const char* outer = weft_coll_enter(communicator, "MPI_Allgather");
+  int result = weft_coll_allgather(input, input_count, input_type, output, count, type,
+                                   communicator, &module->state);
+  if (result == weft_not_served) {
+    result = module->allgather(input, input_count, input_type, output, count, type, communicator,
+                               module->allgather_module);
+  }
+  weft_coll_leave(communicator, outer);
+  return result;
 }
 
 static int ibcast(void* buffer, int count, MPI_Datatype type, int root, MPI_Comm communicator,
@@ -138,3 +156,37 @@ int weft_host_close_coll(void) {
 }
 
 void weft_host_want_coll_progress(void) { opal_progress_register(weft_coll_progress); }
+
+const char* weft_host_collective_of(int tag) {
+  switch (tag) {
+    case MCA_COLL_BASE_TAG_ALLGATHERV:
+      return "MPI_Allgatherv";
+    case MCA_COLL_BASE_TAG_ALLTOALL:
+      return "MPI_Alltoall";
+    case MCA_COLL_BASE_TAG_ALLTOALLV:
+      return "MPI_Alltoallv";
+    case MCA_COLL_BASE_TAG_ALLTOALLW:
+      return "MPI_Alltoallw";
+    case MCA_COLL_BASE_TAG_EXSCAN:
+      return "MPI_Exscan";
+    case MCA_COLL_BASE_TAG_GATHER:
+      return "MPI_Gather";
+    case MCA_COLL_BASE_TAG_GATHERV:
+      return "MPI_Gatherv";
+    case MCA_COLL_BASE_TAG_REDUCE:
+      return "MPI_Reduce";
+    case MCA_COLL_BASE_TAG_REDUCE_SCATTER:
+      return "MPI_Reduce_scatter";
+    case MCA_COLL_BASE_TAG_REDUCE_SCATTER_BLOCK:
+      return "MPI_Reduce_scatter_block";
+    case MCA_COLL_BASE_TAG_SCAN:
+      return "MPI_Scan";
+    case MCA_COLL_BASE_TAG_SCATTER:
+      return "MPI_Scatter";
+    case MCA_COLL_BASE_TAG_SCATTERV:
+      return "MPI_Scatterv";
+    default:
+      return tag <= MCA_COLL_BASE_TAG_NONBLOCKING_BASE ? "a non-blocking collective"
+                                                       : "a collective";
+  }
+}

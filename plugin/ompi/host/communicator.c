@@ -10,6 +10,10 @@ void weft_host_set_communicator_state(MPI_Comm communicator, void* state) {
   communicator->c_pml_comm = state;
 }
 
+const char* weft_host_communicator_name(MPI_Comm communicator) {
+  return (communicator->c_flags & OMPI_COMM_NAMEISSET) != 0 ? communicator->c_name : "";
+}
+
 int weft_host_own_rank(MPI_Comm communicator) { return ompi_comm_rank(communicator); }
 
 int weft_host_remote_size(MPI_Comm communicator) {

@@ -105,6 +105,9 @@ void weft_coll_close(void) WEFT_NOEXCEPT;
 int weft_coll_progress(void) WEFT_NOEXCEPT;
 void weft_coll_forget(void* state) WEFT_NOEXCEPT;
 
+/// These two note a blocking collective for `weft status`. The second takes what the first gave.
+const char* weft_coll_enter(MPI_Comm communicator, const char* name) WEFT_NOEXCEPT;
+void weft_coll_leave(MPI_Comm communicator, const char* outer) WEFT_NOEXCEPT;
 /// In place of an error code, on all ranks alike. `*state` is the communicator's, and null at
 /// first.
 enum { weft_not_served = 0x7fffffff };

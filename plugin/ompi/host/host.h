@@ -15,6 +15,8 @@ extern "C" {
 // Processes, in process.c. A name holds a process's job in its upper half, and its rank there.
 
 uint64_t weft_host_own_name(void);
+uint32_t weft_host_job_size(void);
+bool weft_host_is_finalizing(void);
 const char* weft_host_node_name(void);
 bool weft_host_publish(const void* card, size_t size);
 /// False unless the process has published a card of this size.
@@ -31,6 +33,8 @@ int weft_host_add_error(const char* text);
 
 void* weft_host_communicator_state(MPI_Comm communicator);
 void weft_host_set_communicator_state(MPI_Comm communicator, void* state);
+/// Empty if it has none.
+const char* weft_host_communicator_name(MPI_Comm communicator);
 int weft_host_own_rank(MPI_Comm communicator);
 int weft_host_remote_size(MPI_Comm communicator);
 uint64_t weft_host_name_of(MPI_Comm communicator, int rank);
@@ -95,6 +99,8 @@ void weft_host_return_attached(void* room);
 
 // Collectives, in coll.c and coll_request.c.
 
+/// Such as "MPI_Reduce", for a negative tag.
+const char* weft_host_collective_of(int tag);
 /// From now on, Open MPI's progress calls weft_coll_progress.
 void weft_host_want_coll_progress(void);
 /// Its functions pass `state` to those of entry.h. Null if memory has run out.

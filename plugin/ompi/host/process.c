@@ -2,6 +2,7 @@
 // The rest of Open MPI's headers need that one first.
 #include <ompi/errhandler/errcode.h>
 #include <ompi/proc/proc.h>
+#include <ompi/runtime/mpiruntime.h>
 #include <opal/runtime/opal_progress.h>
 #include <pthread.h>
 #if OMPI_MAJOR_VERSION >= 5
@@ -29,6 +30,12 @@ static char policy_key[] = "coll.weft";
 uint64_t weft_host_own_name(void) {
   const opal_process_name_t name = OPAL_PROC_MY_NAME;
   return (uint64_t)name.jobid << 32 | name.vpid;
+}
+
+uint32_t weft_host_job_size(void) { return ompi_process_info.num_procs; }
+
+bool weft_host_is_finalizing(void) {
+  return ompi_mpi_state == OMPI_MPI_STATE_FINALIZE_PAST_COMM_SELF_DESTRUCT;
 }
 
 const char* weft_host_node_name(void) { return opal_process_info.nodename; }

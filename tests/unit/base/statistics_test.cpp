@@ -67,8 +67,8 @@ TEST(Statistics, AProcessLeavesOneFileWithTheSumOfItsEndpoints) {
 
 TEST(Statistics, AFolderThatCannotBeMadeGivesAnErrorThatNamesTheSetting) {
   const ScratchFolder scratch;
-  const Result<> written =
-      write_statistics_file({}, {}, scratch.write("file", "") + "/stats", "a.json");
+  const Result<> written = replace_statistics_file(std::string(1000, ' '),
+                                                   scratch.write("file", "") + "/stats", "a.json");
   ASSERT_FALSE(written);
   EXPECT_NE(written.error().message.find("FI_WEFT_STATS"), std::string::npos);
 }
@@ -79,7 +79,8 @@ TEST(Statistics, AFileOverTheLimitOnFileSizeIsAnErrorAndNoSignal) {
   ASSERT_EQ(::getrlimit(RLIMIT_FSIZE, &usual), 0);
   const rlimit tiny{10, usual.rlim_max};
   ASSERT_EQ(::setrlimit(RLIMIT_FSIZE, &tiny), 0);
-  const Result<> written = write_statistics_file({}, {}, folder.path(), "rank0.json");
+  const Result<> written =
+      replace_statistics_file(std::string(1000, ' '), folder.path(), "rank0.json");
   ::setrlimit(RLIMIT_FSIZE, &usual);
   ASSERT_FALSE(written);
   EXPECT_TRUE(written.error().message.ends_with("raise `ulimit -f`"));

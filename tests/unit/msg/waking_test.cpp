@@ -11,7 +11,7 @@ class Waking : public OnEachLane {
  protected:
   struct Side {
     Side(AddressTable& addresses, const Settings& settings)
-        : worker({&addresses, &regions}, settings, {[] {}, [](Time) {}, [] {}}) {
+        : worker({&addresses, &regions}, settings, {[] {}, [](Time) { return true; }, [] {}}) {
       EXPECT_TRUE(worker.open());
       addresses.insert(lane::encode(worker.transport().address())).value();
     }

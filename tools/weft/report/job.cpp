@@ -43,7 +43,8 @@ ProcessRecord to_record(const nlohmann::json& json) {
     record.peers.push_back({.endpoint = endpoint_id(peer.at("endpoint")),
                             .sent = {peer.at("messages"), peer.at("bytes")},
                             .retransmits = peer.at("retransmits"),
-                            .failed = peer.at("failed")});
+                            .failed = peer.at("failed"),
+                            .waited_us = peer.value("waited_us", std::uint64_t{0})});
   }
   for (const auto& rail : json.value("rails", none)) {
     record.rails.push_back(
@@ -55,6 +56,12 @@ ProcessRecord to_record(const nlohmann::json& json) {
     record.moves.push_back({std::chrono::system_clock::time_point(time), move.at("from"),
                             move.at("to"), move.at("cause")});
   }
+  for (const auto& event : json.value("events", none)) {
+    record.events.push_back({std::min(event.at("time_ms").get<std::uint64_t>(), 1000 * last_time),
+                             event.at("kind"), event.at("port"), event.at("text")});
+  }
+  record.id = json.value("id", "");
+  record.is_final = json.value("final", true);
   const nlohmann::json counts = json.value("fallbacks", none);
   for (const auto& item : counts.items()) {
     record.fall_backs[item.key()] = json.value("fallback_messages", none).value(item.key(), "");
@@ -62,20 +69,26 @@ ProcessRecord to_record(const nlohmann::json& json) {
   return record;
 }
 
-Result<ProcessRecord> read_record(const std::string& path) {
+/// A file holds one process, or a node's one after another.
+Result<std::vector<ProcessRecord>> read_records(const std::string& path) {
   const auto unusable = [&](std::string_view why) {
     return tl::unexpected(Error{Status::invalid_argument, fmt::format("{} {}", path, why)});
   };
   std::ifstream file(path);
   if (!file) return unusable("cannot be read");
   try {
-    const auto json = nlohmann::json::parse(file);
-    if (!json.contains("lanes") || !json.contains("version"))
-      return unusable("holds no statistics");
-    if (json["version"].get<std::int64_t>() > statistics_version) {
-      return unusable("is from a later release of Weft; use that release's `weft report`");
-    }
-    return to_record(json);
+    std::vector<ProcessRecord> records;
+    do {
+      nlohmann::json json;
+      file >> json;
+      if (!json.contains("lanes") || !json.contains("version"))
+        return unusable("holds no statistics");
+      if (json["version"].get<std::int64_t>() > statistics_version) {
+        return unusable("is from a later release of Weft; use that release's `weft report`");
+      }
+      records.push_back(to_record(json));
+    } while (!(file >> std::ws).eof());
+    return records;
   } catch (const std::exception&) {
     return unusable("is cut short or damaged");
   }
@@ -97,6 +110,15 @@ std::string ranks_text(const Job& job) {
 std::uint64_t ProcessRecord::figure(const std::string& key) const {
   const auto found = figures.find(key);
   return found == figures.end() ? 0 : found->second;
+}
+
+std::map<std::string, std::uint64_t> ProcessRecord::figures_under(const std::string& prefix) const {
+  std::map<std::string, std::uint64_t> found;
+  for (auto entry = figures.lower_bound(prefix);
+       entry != figures.end() && entry->first.starts_with(prefix); ++entry) {
+    found[entry->first.substr(prefix.size())] = entry->second;
+  }
+  return found;
 }
 
 std::string ProcessRecord::label() const {
@@ -121,7 +143,8 @@ Result<std::set<std::string>> statistics_files(const std::string& folder) {
   for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     std::error_code unknown;
-    if (entry->path().extension() == ".json" && entry->is_regular_file(unknown)) {
+    const std::filesystem::path extension = entry->path().extension();
+    if ((extension == ".json" || extension == ".jsonl") && entry->is_regular_file(unknown)) {
       files.insert(entry->path());
     }
   }
@@ -132,13 +155,20 @@ Result<std::set<std::string>> statistics_files(const std::string& folder) {
 
 Job read_job(const std::set<std::string>& files) {
   Job job;
+  // A process may be in its own file and in those of its node.
+  std::map<std::string, ProcessRecord> latest;
+  const auto age = [](const ProcessRecord& record) {
+    return std::pair(record.figure("time"), record.is_final);
+  };
   for (const std::string& file : files) {
-    if (auto record = read_record(file)) {
-      job.processes.push_back(std::move(*record));
-    } else {
-      job.skipped.push_back(record.error().message);
+    Result<std::vector<ProcessRecord>> records = read_records(file);
+    if (!records) job.skipped.push_back(records.error().message);
+    for (ProcessRecord& record : std::move(records).value_or(std::vector<ProcessRecord>())) {
+      const auto [kept, is_new] = latest.try_emplace(record.id.empty() ? file : record.id);
+      if (is_new || age(record) >= age(kept->second)) kept->second = std::move(record);
     }
   }
+  for (auto& [id, record] : latest) job.processes.push_back(std::move(record));
   std::stable_sort(job.processes.begin(), job.processes.end(),
                    [](const ProcessRecord& a, const ProcessRecord& b) { return a.rank < b.rank; });
   return job;

@@ -21,6 +21,13 @@ struct RailRecord {
   std::uint64_t read_bytes = 0;
 };
 
+struct EventRecord {
+  std::uint64_t time_ms = 0;
+  std::string kind;
+  std::string port;
+  std::string text;
+};
+
 struct ProcessRecord {
   std::string job;
   std::optional<std::uint64_t> rank;
@@ -34,8 +41,13 @@ struct ProcessRecord {
   /// Every whole number in the file, by its dotted key, such as "lanes.rc.bytes".
   std::map<std::string, std::uint64_t> figures;
   std::map<std::string, std::string> fall_backs;  ///< The message for each key.
+  std::vector<EventRecord> events;
+  std::string id;        ///< Empty in the files of the first release.
+  bool is_final = true;  ///< Otherwise the process was still running.
 
   std::uint64_t figure(const std::string& key) const;
+  /// Those whose keys begin so, by the rest of the key.
+  std::map<std::string, std::uint64_t> figures_under(const std::string& prefix) const;
   /// "rank 3", or "process 4711" outside MPI.
   std::string label() const;
 };
@@ -48,7 +60,7 @@ struct Job {
   std::uint64_t highest(const std::string& key) const;
 };
 
-/// The paths of the .json files in `folder`.
+/// The paths of the .json and .jsonl files in `folder`.
 Result<std::set<std::string>> statistics_files(const std::string& folder);
 
 Job read_job(const std::set<std::string>& files);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tools/weft/report/tables.hpp"
+#include "tools/weft/report/culprits.hpp"
 
 namespace weft::tool {
 namespace {
@@ -22,6 +22,7 @@ h2 { font-size: 1.15em; margin: 1.8em 0 .4em; }
 table { border-collapse: collapse; }
 th, td { text-align: left; padding: .25em 1.4em .25em 0; border-bottom: 1px solid #dde2e8; }
 .figure { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap; }
+.finding { font-size: 1.15em; font-weight: 600; }
 .note { background: #fff4d6; padding: .5em .8em; }
 .scroll { overflow-x: auto; }
 svg { max-width: 100%; height: auto; font-size: 12px; fill: #1c2430; }
@@ -156,13 +157,60 @@ class TrafficMatrix {
   std::uint64_t most_ = 0;
 };
 
+/// A row for each node that had events, across the job's time. A bar is a port that was down.
+std::string time_line_html(const Job& job) {
+  constexpr std::size_t most_nodes = 24;
+  constexpr double width = 760;
+  constexpr int row_height = 22;
+  const std::vector<NodeEvent> events = time_line(job);
+  if (events.empty()) return {};
+  const std::uint64_t end =
+      std::max(1000 * (job.highest("time") + 1), events.back().event.time_ms + 1);
+  const std::uint64_t start = std::min(
+      end - std::min(end, job.highest("waits.elapsed_us") / 1000 + 1000), events[0].event.time_ms);
+  const auto x_of = [&](std::uint64_t time) {
+    return width * static_cast<double>(std::min(time, end) - start) /
+           static_cast<double>(end - start);
+  };
+  std::map<std::string, std::size_t> rows;
+  std::string svg;
+  for (const NodeEvent& each : events) {
+    if (rows.size() == most_nodes && !rows.contains(each.node)) continue;
+    const auto [row, is_new] = rows.try_emplace(each.node, rows.size() * row_height);
+    if (is_new) {
+      svg += fmt::format(
+          "<rect y={} width={} height=16 fill='#f0f0f0'/><text x=-8 y={} "
+          "text-anchor=end>{}</text>\n",
+          row->second, width, row->second + 12, html_text(each.node));
+    }
+    const bool is_outage = each.event.kind == "port_down";
+    const double x = x_of(each.event.time_ms);
+    svg += fmt::format(
+        "<rect x={:.1f} y={} width={:.1f} height=16 fill='{}'><title>{} {}</title></rect>\n", x,
+        row->second, std::max(3.0, is_outage ? x_of(each.end_ms) - x : 0),
+        is_outage ? "#e8956b" : "#1c2430", clock_text(each.event.time_ms),
+        html_text(each.event.text));
+  }
+  const std::size_t bottom = rows.size() * row_height + 12;
+  return fmt::format(
+      "<p>A bar is a port that was down, and a stroke any other event. Point at one for its "
+      "message.</p>\n"
+      "<svg role=img aria-label='Events over time' width=900 viewBox='-130 0 900 {0}'>\n{1}<text "
+      "y={2}>{3}</text>"
+      "<text x={4} y={2} text-anchor=end>{5} UTC</text></svg>\n",
+      bottom + 8, svg, bottom, clock_text(start).substr(0, 8), width, clock_text(end).substr(0, 8));
+}
+
 }  // namespace
 
 std::string report_page(const Job& job, const std::vector<std::string>& notes) {
-  std::string html = fmt::format("{}<p>{}</p>\n", page_head, html_text(summary_line(job)));
+  std::string html(page_head);
+  for (const std::string& finding : findings_on(job))
+    html += fmt::format("<p class=finding>{}</p>\n", html_text(finding));
+  html += fmt::format("<p>{}</p>\n", html_text(summary_line(job)));
   for (const std::string& note : notes)
     html += fmt::format("<p class=note>{}</p>\n", html_text(note));
-  html += TrafficMatrix(job).html();
+  html += time_line_html(job) + TrafficMatrix(job).html();
   for (const Table& table : report_tables(job)) html += table_html(table);
   return html + "</body></html>\n";
 }

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <memory>
 
+#include "tools/weft/report/culprits.hpp"
 #include "tools/weft/report/page.hpp"
-#include "tools/weft/report/tables.hpp"
 
 namespace weft::tool {
 namespace {
@@ -57,15 +57,22 @@ std::vector<std::string> notes_on(const Job& job) {
   } else if (repeated) {
     notes.emplace_back("this sums several runs; give each run its own FI_WEFT_STATS folder");
   }
+  if (const auto unfinished = std::ranges::count(job.processes, false, &ProcessRecord::is_final)) {
+    notes.push_back(
+        fmt::format("{} did not finish; the figures are those of up to two seconds before the end, "
+                    "or before now",
+                    count_text(unfinished, "rank")));
+  }
   const std::uint64_t size = job.highest("ranks");
   std::vector<std::string> missing;
   for (std::uint64_t rank = 0; rank < size && missing.size() < 8; ++rank) {
     if (!ranks.contains(rank)) missing.push_back(std::to_string(rank));
   }
   if (!missing.empty()) {
-    notes.push_back(fmt::format(
-        "no file from rank {}{}; a rank leaves none if it is killed or cannot write to this folder",
-        list_text(missing), size > ranks.size() + missing.size() ? " and others" : ""));
+    notes.push_back(
+        fmt::format("no file from rank {}{}; a rank leaves none if it is killed at once or cannot "
+                    "write to this folder",
+                    list_text(missing), size > ranks.size() + missing.size() ? " and others" : ""));
   }
   return notes;
 }
@@ -85,7 +92,9 @@ Result<Job> job_for(const ReportOptions& options) {
 }
 
 std::string report_text(const Job& job, const std::vector<std::string>& notes) {
-  std::string text = summary_line(job) + '\n';
+  std::string text;
+  for (const std::string& finding : findings_on(job)) text += printable(finding) + '\n';
+  text += summary_line(job) + '\n';
   for (const std::string& note : notes) text += fmt::format("Note: {}\n", printable(note));
   for (const Table& table : report_tables(job)) text += '\n' + to_text(table);
   return text;

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "tools/weft/report/culprits.hpp"
+
 namespace weft::tool {
 namespace {
 
@@ -178,6 +180,7 @@ std::vector<Flow> flows_of(const Job& job) {
       sum.sent.bytes += peer.sent.bytes;
       sum.retransmits += peer.retransmits;
       sum.failed |= peer.failed;
+      sum.waited_us += peer.waited_us;
     }
   }
   return flows;
@@ -186,6 +189,9 @@ std::vector<Flow> flows_of(const Job& job) {
 std::vector<Table> report_tables(const Job& job) {
   const std::vector<Flow> flows = flows_of(job);
   std::vector<Table> tables = {
+      wait_table(job, flows),
+      time_line_table(job),
+      port_error_table(job),
       lane_table(job),
       fall_back_table(job),
       move_table(job),

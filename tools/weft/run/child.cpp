@@ -110,36 +110,50 @@ void absorb_repeats(int signal) {
   ::sigtimedwait(&same, nullptr, &at_once);
 }
 
+int shell_status(int status) {
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
 // A second SIGINT or SIGTERM makes mpirun skip its clean-up, so one that it has had is not relayed.
-int wait_and_relay(pid_t child, const sigset_t& watched, std::unique_ptr<GroupWitness> witness) {
+int wait_and_relay(pid_t child, const sigset_t& watched, std::unique_ptr<GroupWitness> witness,
+                   std::function<void()> on_interrupt) {
   int status = 0;
   while (::waitpid(child, &status, WNOHANG) == 0) {
     const int signal = ::sigwaitinfo(&watched, nullptr);
     if (signal < 0 || signal == SIGCHLD) continue;
+    if (on_interrupt && signal != SIGUSR1 && signal != SIGUSR2) std::exchange(on_interrupt, {})();
     absorb_repeats(signal);
     const bool to_group =
         std::exchange(witness, std::make_unique<GroupWitness>())->dismiss() == signal;
     if (!to_group || ::getpgid(child) != ::getpgrp()) ::kill(child, signal);
   }
-  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  return shell_status(status);
 }
 
-std::string read_briefly(int descriptor) {
-  constexpr int patience_ms = 60'000;
-  std::string text;
-  std::array<char, 512> chunk{};
+/// True once the writers have gone, or `child` has ended and left nothing to read.
+bool read_until(int descriptor, pid_t child, std::chrono::seconds patience, std::string& text) {
+  constexpr std::size_t most_kept = 16 << 20;
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  std::array<char, 4096> chunk{};
   pollfd readable = {.fd = descriptor, .events = POLLIN};
-  while (text.size() < chunk.size() && ::poll(&readable, 1, patience_ms) > 0) {
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (::poll(&readable, 1, 200) <= 0) {
+      siginfo_t ended{};
+      if (::waitid(P_PID, child, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid != 0)
+        return true;
+      continue;
+    }
     const ssize_t count = ::read(descriptor, chunk.data(), chunk.size());
-    if (count <= 0) break;
-    text.append(chunk.data(), count);
+    if (count <= 0) return true;
+    if (text.size() < most_kept) text.append(chunk.data(), count);
   }
-  return text;
+  return false;
 }
 
 }  // namespace
 
-Result<int> run_child(const Words& command, const Variables& variables) {
+Result<int> run_child(const Words& command, const Variables& variables,
+                      std::function<void()> on_interrupt) {
   sigset_t watched;
   sigset_t before;
   sigemptyset(&watched);
@@ -156,26 +170,40 @@ Result<int> run_child(const Words& command, const Variables& variables) {
     witness = std::make_unique<GroupWitness>();
   }
   return start_child(command, variables, [&] { ::sigprocmask(SIG_SETMASK, &before, nullptr); })
-      .map([&](pid_t child) { return wait_and_relay(child, watched, std::move(witness)); });
+      .map([&](pid_t child) {
+        return wait_and_relay(child, watched, std::move(witness), std::move(on_interrupt));
+      });
 }
 
-Result<std::string> output_of(const Words& command) {
+Result<Captured> capture(const Words& command, const Variables& variables,
+                         std::chrono::seconds patience) {
   std::array<int, 2> output{};
   if (::pipe2(output.data(), O_CLOEXEC) != 0) return tl::unexpected(cannot_run(command[0], errno));
-  const Result<pid_t> started = start_child(command, inherited_variables(), [&] {
+  const Result<pid_t> started = start_child(command, variables, [&] {
     ::dup2(::open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     ::dup2(output[1], STDOUT_FILENO);
     ::dup2(output[1], STDERR_FILENO);
   });
   ::close(output[1]);
-  Result<std::string> text = started.map([&](pid_t child) {
-    std::string printed = read_briefly(output[0]);
-    ::kill(child, SIGKILL);
-    ::waitpid(child, nullptr, 0);
-    return printed;
+  Result<Captured> captured = started.map([&](pid_t child) {
+    Captured ended;
+    ended.timed_out = !read_until(output[0], child, patience, ended.output);
+    if (ended.timed_out) {
+      ::kill(child, SIGTERM);
+      if (!read_until(output[0], child, std::chrono::seconds(10), ended.output))
+        ::kill(child, SIGKILL);
+    }
+    ::waitpid(child, &ended.status, 0);
+    ended.status = shell_status(ended.status);
+    return ended;
   });
   ::close(output[0]);
-  return text;
+  return captured;
+}
+
+Result<std::string> output_of(const Words& command) {
+  return capture(command, inherited_variables(), std::chrono::minutes(1))
+      .map([](const Captured& ended) { return ended.output; });
 }
 
 }  // namespace weft::tool

@@ -10,6 +10,7 @@
 #include "tools/weft/run/child.hpp"
 #include "tools/weft/run/setup.hpp"
 #include "tools/weft/run/summary.hpp"
+#include "tools/weft/status/status.hpp"
 
 namespace weft::tool {
 namespace {
@@ -37,7 +38,8 @@ int run_on_weft(Request request, bool quiet) {
   const bool mpich_serves_node =
       launch->mpi() == Mpi::mpich && !is_on(launch->value_of(mpich_no_local_variable));
   if (const Result<> told = launch->forward(); !told) return show_error(told.error());
-  const Result<int> status = run_child(launch->command(), launch->environment());
+  const Result<int> status = run_child(launch->command(), launch->environment(),
+                                       [&] { print_findings_of(record.folder()); });
   if (!status) return show_error(status.error());
 
   const Summary summary = record.summarise(*status == 0, mpich_serves_node);

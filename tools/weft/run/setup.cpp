@@ -135,6 +135,14 @@ std::string library_folder() {
   return std::filesystem::read_symlink("/proc/self/exe", error).parent_path().parent_path() / "lib";
 }
 
+Result<std::string> find_mpi_program(const std::string& name, Mpi mpi) {
+  const std::string path = fmt::format("{}/weft/{}-{}", library_folder(), name, name_of(mpi));
+  if (::access(path.c_str(), X_OK) == 0) return path;
+  return tl::unexpected(Error{
+      Status::not_found,
+      fmt::format("there is no {}. Build Weft with this MPI's prefix in WEFT_MPI_PREFIXES", path)});
+}
+
 Result<Launch> set_up(const Request& request) {
   const Result<Mpi> mpi =
       recognise_mpi(request.mpi, request.command.empty() ? "" : request.command[0]);

@@ -17,6 +17,9 @@ struct Request {
 /// The lib/ of the tree that this program runs from.
 std::string library_folder();
 
+/// One of the programs that Weft has for each MPI, such as "weft-timer".
+Result<std::string> find_mpi_program(const std::string& name, Mpi mpi);
+
 /// Checks the settings and makes the launch use Weft, short of forwarding. Warns on standard
 /// error of whatever may keep traffic from Weft.
 Result<Launch> set_up(const Request& request);

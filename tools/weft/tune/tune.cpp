@@ -37,26 +37,18 @@ Result<Launch> prepare(const Tuning& tuning, const std::string& output) {
     return refusal(Status::invalid_argument, "--seconds takes more than 0, and at most 60");
   }
   const Result<Mpi> mpi = recognise_mpi(request.mpi, command[0]);
-  if (!mpi) return tl::unexpected(mpi.error());
-  const std::string timer = fmt::format("{}/weft/weft-timer-{}", library_folder(), name_of(*mpi));
-  if (!std::filesystem::exists(timer)) {
-    return refusal(
-        Status::not_found,
-        fmt::format("there is no {}. Build Weft with this MPI's prefix in WEFT_MPI_PREFIXES",
-                    timer));
-  }
-  command.insert(command.end(), {timer, std::to_string(tuning.seconds)});
+  const Result<std::string> timer =
+      mpi.and_then([](Mpi found) { return find_mpi_program("weft-timer", found); });
+  if (!timer) return tl::unexpected(timer.error());
+  command.insert(command.end(), {*timer, std::to_string(tuning.seconds)});
   if (!tuning.check) command.push_back(output);
   return set_up(request);
 }
 
 int tune(const Tuning& tuning) {
   const std::string output = std::filesystem::absolute(tuning.output.empty() ? "." : tuning.output);
-  if (!tuning.check && std::filesystem::exists(output)) {
-    return show_error(
-        {Status::in_use,
-         fmt::format("{} exists; move it, or name another file with --output", output)});
-  }
+  if (const Result<> free = tuning.check ? Result<>() : check_is_new(output); !free)
+    return show_error(free.error());
   Result<Launch> launch = prepare(tuning, output);
   if (!launch) return show_error(launch.error());
   // The timer reaches the MPI's own collectives on communicators that have had fewer calls.

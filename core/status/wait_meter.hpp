@@ -1,0 +1,66 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <utility>
+
+#include "core/base/clock.hpp"
+
+namespace weft::status {
+
+/// Tells how long an application polls, from the times of every few hundredth poll. It reads no
+/// clock.
+///
+/// A short gap between two of those was spent polling. A long one was too if the thread only lost
+/// its processor, but not if it has computed or slept.
+class WaitMeter {
+ public:
+  static constexpr Duration sample_period = std::chrono::milliseconds(2);
+
+  /// The thread's, so far.
+  struct Usage {
+    Duration processor_time{};
+    std::int64_t sleeps = 0;
+  };
+
+  struct Sample {
+    Duration waited{};
+    Duration computed{};  ///< Processor time that polling does not explain.
+  };
+
+  explicit WaitMeter(Time now) : last_poll_(now) {}
+
+  /// True if it is time to call sample.
+  bool on_poll(Time now) {
+    const Duration gap = now - std::exchange(last_poll_, now);
+    (gap > longest_short_gap ? long_gaps_ : short_gaps_) += gap;
+    long_count_ += gap > longest_short_gap ? 1 : 0;
+    return short_gaps_ + long_gaps_ >= sample_period;
+  }
+
+  /// Divides the time since the last sample.
+  Sample sample(const Usage& usage) {
+    const Usage before = std::exchange(usage_, usage);
+    const Duration short_gaps = std::exchange(short_gaps_, {});
+    const Duration long_gaps = std::exchange(long_gaps_, {});
+    const Duration computed = std::max(usage.processor_time - before.processor_time - short_gaps -
+                                           std::exchange(long_count_, 0) * longest_short_gap,
+                                       Duration{});
+    const bool was_away = usage.sleeps != before.sleeps || computed != Duration{};
+    return {short_gaps + (was_away ? Duration{} : long_gaps), computed};
+  }
+
+  const Usage& usage() const { return usage_; }
+  Time last_poll() const { return last_poll_; }
+
+ private:
+  static constexpr Duration longest_short_gap = std::chrono::microseconds(200);
+
+  Time last_poll_;
+  Duration short_gaps_{};
+  Duration long_gaps_{};
+  int long_count_ = 0;
+  Usage usage_;
+};
+
+}  // namespace weft::status
