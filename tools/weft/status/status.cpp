@@ -109,10 +109,12 @@ int show_status(const StatusOptions& options) {
 void print_findings_of(const std::string& statistics) {
   constexpr milliseconds patience(1000);
   for (const RunningJob& job : find_jobs(patience).jobs) {
-    const Result<Answer> answer = job.statistics == statistics && !statistics.empty()
-                                      ? ask(job, patience)
-                                      : tl::unexpected(Error{});
-    if (!answer) continue;
+    if (statistics.empty() || job.statistics != statistics) continue;
+    const Result<Answer> answer = ask(job, patience);
+    if (!answer) {
+      fmt::print(stderr, "weft: interrupted; the job gave no status\n");
+      continue;
+    }
     if (answer->findings.empty())
       fmt::print(stderr, "weft: interrupted; nothing is found to be wrong\n");
     for (const status::Finding& finding : answer->findings)
