@@ -57,6 +57,9 @@ struct Hierarchy {
         is_leader(layout->leader_of(node) == self),
         tree(layout->node_count(), node) {}
 
+  /// Whether no other member needs this one to keep the segment.
+  bool is_segment_unneeded() { return !is_leader || !segment || segment->is_quiet(); }
+
   std::shared_ptr<const Layout> layout;
   Rank self;
   std::uint32_t node;

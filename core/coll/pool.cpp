@@ -69,9 +69,7 @@ void TeamPool::Impl::make_room() {
 
 void TeamPool::Impl::sweep() {
   seats_.remove_if([](Seat& seat) {
-    std::optional<coll::NodeSegment>& segment = seat.hierarchy.segment;
-    return seat.state == Seat::State::retired &&
-           (!seat.hierarchy.is_leader || !segment || segment->is_quiet());
+    return seat.state == Seat::State::retired && seat.hierarchy.is_segment_unneeded();
   });
 }
 
@@ -81,7 +79,7 @@ bool TeamPool::Impl::drained() {
   for (Seat& seat : seats_) {
     coll::Hierarchy& team = seat.hierarchy;
     team.multicast.reset();
-    is_quiet &= !team.is_leader || !team.segment || team.segment->is_quiet();
+    is_quiet &= team.is_segment_unneeded();
   }
   return (!broadcaster_ || broadcaster_->drained()) && is_quiet;
 }

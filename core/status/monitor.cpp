@@ -135,9 +135,10 @@ class Monitor::Impl final : private msg::Worker::Watcher {
 
   Json gather(status::Gatherer& gatherer) const {
     std::map<std::string, JobView::Member> named;
-    std::vector<lane::EndpointAddress> members =
-        view_ != nullptr ? std::vector<lane::EndpointAddress>() : addresses_.all();
-    if (view_ != nullptr) {
+    std::vector<lane::EndpointAddress> members;
+    if (view_ == nullptr) {
+      members = addresses_.all();
+    } else {
       for (JobView::Member& member : view_->members()) {
         const std::string id =
             endpoint_text(members.emplace_back(lane::decode(member.address).value()).endpoint);

@@ -89,6 +89,30 @@ int allgather(Host host, const void* input, Count input_count, MPI_Datatype inpu
       [&] { return host(input, input_count, input_type, output, count, type, handle); });
 }
 
+#ifndef OPEN_MPI
+template <typename Count, typename Host>
+int ibcast(Host host, void* buffer, Count count, MPI_Datatype type, int root, MPI_Comm communicator,
+           MPI_Request* request) {
+  return offer(
+      communicator,
+      [&](Communicator& ranks) {
+        return start_broadcast(ranks, {buffer, count, type}, root, request);
+      },
+      [&] { return host(buffer, count, type, root, communicator, request); });
+}
+
+template <typename Count, typename Host>
+int bcast_init(Host host, void* buffer, Count count, MPI_Datatype type, int root,
+               MPI_Comm communicator, MPI_Info info, MPI_Request* request) {
+  return offer(
+      communicator,
+      [&](Communicator& ranks) {
+        return prepare_broadcast(ranks, {buffer, count, type}, root, request);
+      },
+      [&] { return host(buffer, count, type, root, communicator, info, request); });
+}
+#endif
+
 }  // namespace
 
 extern "C" {
@@ -145,45 +169,25 @@ WEFT_API int weft_mpi_allgather_c(const void* input, MPI_Count input_count, MPI_
 WEFT_API int weft_mpi_ibcast(void* buffer, int count, MPI_Datatype type, int root,
                              MPI_Comm communicator, MPI_Request* request) {
   static auto* const host = host_function<decltype(PMPI_Ibcast)>("PMPI_Ibcast");
-  return offer(
-      communicator,
-      [&](Communicator& ranks) {
-        return start_broadcast(ranks, {buffer, count, type}, root, request);
-      },
-      [&] { return host(buffer, count, type, root, communicator, request); });
+  return ibcast(host, buffer, count, type, root, communicator, request);
 }
 
 WEFT_API int weft_mpi_bcast_init(void* buffer, int count, MPI_Datatype type, int root,
                                  MPI_Comm communicator, MPI_Info info, MPI_Request* request) {
   static auto* const host = host_function<decltype(PMPI_Bcast_init)>("PMPI_Bcast_init");
-  return offer(
-      communicator,
-      [&](Communicator& ranks) {
-        return prepare_broadcast(ranks, {buffer, count, type}, root, request);
-      },
-      [&] { return host(buffer, count, type, root, communicator, info, request); });
+  return bcast_init(host, buffer, count, type, root, communicator, info, request);
 }
 
 WEFT_API int weft_mpi_ibcast_c(void* buffer, MPI_Count count, MPI_Datatype type, int root,
                                MPI_Comm communicator, MPI_Request* request) {
   static auto* const host = host_function<decltype(PMPI_Ibcast_c)>("PMPI_Ibcast_c");
-  return offer(
-      communicator,
-      [&](Communicator& ranks) {
-        return start_broadcast(ranks, {buffer, count, type}, root, request);
-      },
-      [&] { return host(buffer, count, type, root, communicator, request); });
+  return ibcast(host, buffer, count, type, root, communicator, request);
 }
 
 WEFT_API int weft_mpi_bcast_init_c(void* buffer, MPI_Count count, MPI_Datatype type, int root,
                                    MPI_Comm communicator, MPI_Info info, MPI_Request* request) {
   static auto* const host = host_function<decltype(PMPI_Bcast_init_c)>("PMPI_Bcast_init_c");
-  return offer(
-      communicator,
-      [&](Communicator& ranks) {
-        return prepare_broadcast(ranks, {buffer, count, type}, root, request);
-      },
-      [&] { return host(buffer, count, type, root, communicator, info, request); });
+  return bcast_init(host, buffer, count, type, root, communicator, info, request);
 }
 
 WEFT_API int weft_mpi_start_one(MPI_Request* request) {
