@@ -22,10 +22,18 @@ void print_explanation(const char* format, va_list arguments) {
   std::fprintf(stderr, "weft soft: process %d: %s\n", getpid(), text.data());
 }
 
+/// What a new thread is given, and how it tells that it has started.
+struct Enrolment {
+  Driver* driver;
+  std::atomic<std::uint32_t> finished;
+};
+
 /// What a real HCA does while the program is busy or asleep.
 void* run_engine(void* argument) {
-  Driver& driver = *static_cast<Driver*>(argument);
+  auto& enrolment = *static_cast<Enrolment*>(argument);
+  Driver& driver = *enrolment.driver;
   pthread_setname_np(pthread_self(), "softhca-engine");
+  increment_and_wake(enrolment.finished);
   for (;;) {
     const std::uint32_t rung = driver.process->doorbell;
     std::unique_lock lock(driver.mutex);
@@ -42,11 +50,6 @@ void* run_engine(void* argument) {
   }
 }
 
-struct Enrolment {
-  Driver* driver;
-  std::atomic<std::uint32_t> finished;
-};
-
 /// Never waits for a lock once enrolled, so a requester that holds one can rely on it.
 void* run_mailbox(void* argument) {
   auto& enrolment = *static_cast<Enrolment*>(argument);
@@ -62,16 +65,23 @@ void* run_mailbox(void* argument) {
   return nullptr;
 }
 
-bool start_thread(void* (*function)(void*), void* argument) {
+// It waits for the thread, since one that is starting may hold a lock of a sanitizer's allocator,
+// which a child that is forked just then would wait for in vain.
+bool start_thread(void* (*function)(void*), Driver& driver) {
+  static Enrolment enrolment;
+  enrolment.driver = &driver;
+  enrolment.finished = 0;
   sigset_t all;
   sigset_t previous;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &previous);
   pthread_t thread;
-  const bool started = pthread_create(&thread, nullptr, function, argument) == 0;
+  const bool started = pthread_create(&thread, nullptr, function, &enrolment) == 0;
   pthread_sigmask(SIG_SETMASK, &previous, nullptr);
-  if (started) pthread_detach(thread);
-  return started;
+  if (!started) return false;
+  pthread_detach(thread);
+  while (enrolment.finished == 0) wait_while(enrolment.finished, 0, forever);
+  return true;
 }
 
 void describe_process(Driver& driver, std::uint32_t node) {
@@ -85,13 +95,25 @@ void describe_process(Driver& driver, std::uint32_t node) {
   driver.random_state = fabric().configuration.seed * 0xD1342543DE82EF95 + (stream << 32);
 }
 
+// For the same reason, the engine stands still during a fork.
+void before_fork() {
+  start_mutex.lock();
+  if (current_driver != nullptr) current_driver->mutex.lock();
+}
+
 void after_fork_in_parent() {
-  if (current_driver != nullptr) lose_registrations_to_child(*current_driver);
+  if (current_driver != nullptr) {
+    lose_registrations_to_child(*current_driver);
+    current_driver->mutex.unlock();
+  }
   start_mutex.unlock();
 }
 
 void after_fork_in_child() {
-  if (current_driver != nullptr) current_driver->inherited = true;
+  if (current_driver != nullptr) {
+    current_driver->inherited = true;
+    current_driver->mutex.unlock();
+  }
   current_driver = nullptr;
   start_mutex.unlock();
 }
@@ -133,19 +155,15 @@ void Driver::run_due_work() {
 
 Driver* start_driver(std::uint32_t node) {
   [[maybe_unused]] static const int watching_forks =
-      pthread_atfork([] { start_mutex.lock(); }, after_fork_in_parent, after_fork_in_child);
+      pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   const std::lock_guard lock(start_mutex);
   if (current_driver != nullptr) return current_driver;
 
   auto driver = std::make_unique<Driver>();
-  static Enrolment enrolment;
-  enrolment.driver = driver.get();
-  enrolment.finished = 0;
-  if (!start_thread(run_mailbox, &enrolment)) return Failure{EAGAIN};
-  while (enrolment.finished == 0) wait_while(enrolment.finished, 0, forever);
+  if (!start_thread(run_mailbox, *driver)) return Failure{EAGAIN};
   if (driver->process == nullptr) return refuse(ENOMEM, "the fabric has no room for a process");
   describe_process(*driver, node);
-  if (!start_thread(run_engine, driver.get())) return Failure{EAGAIN};
+  if (!start_thread(run_engine, *driver)) return Failure{EAGAIN};
   // Under Yama, this lets the launcher's descendants, and no one else, reach this memory.
   prctl(PR_SET_PTRACER, fabric().launcher);
   return current_driver = driver.release();
