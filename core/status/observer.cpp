@@ -29,10 +29,11 @@ Duration read_clock(clockid_t clock) {
   return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
 
-WaitMeter::Usage own_usage() {
+WaitMeter::Usage own_usage(const WaitMeter::Usage& before) {
   rusage usage{};
   ::getrusage(RUSAGE_THREAD, &usage);
-  return {read_clock(CLOCK_THREAD_CPUTIME_ID), usage.ru_nvcsw};
+  return {read_clock(CLOCK_THREAD_CPUTIME_ID), usage.ru_nvcsw, usage.ru_nivcsw,
+          usage.ru_nivcsw != before.preemptions ? time_in_run_queue() : before.queued};
 }
 
 std::uint64_t in_microseconds(Duration time) { return time / std::chrono::microseconds(1); }
@@ -49,7 +50,7 @@ Json or_null(const std::optional<T>& value) {
 
 void Observer::on_poll(Time now) {
   if (!meter_.on_poll(now)) return;
-  const auto [waited, computed] = meter_.sample(own_usage());
+  const auto [waited, computed] = meter_.sample(own_usage(meter_.usage()));
   in_window_ = {in_window_.waited + waited, in_window_.computed + computed};
   blame(waited);
   if (now - window_start_ >= window) end_window(now);

@@ -12,7 +12,8 @@ namespace weft::status {
 /// clock.
 ///
 /// A short gap between two of those was spent polling. A long one was too if the thread only lost
-/// its processor, but not if it has computed or slept.
+/// its processor. If it has also computed or slept, the time that it stood in the run queue is
+/// divided as its processor time is.
 class WaitMeter {
  public:
   static constexpr Duration sample_period = std::chrono::milliseconds(2);
@@ -21,6 +22,8 @@ class WaitMeter {
   struct Usage {
     Duration processor_time{};
     std::int64_t sleeps = 0;
+    std::int64_t preemptions = 0;
+    Duration queued{};  ///< Ready to run, with no processor.
   };
 
   struct Sample {
@@ -43,11 +46,13 @@ class WaitMeter {
     const Usage before = std::exchange(usage_, usage);
     const Duration short_gaps = std::exchange(short_gaps_, {});
     const Duration long_gaps = std::exchange(long_gaps_, {});
-    const Duration computed = std::max(usage.processor_time - before.processor_time - short_gaps -
-                                           std::exchange(long_count_, 0) * longest_short_gap,
-                                       Duration{});
-    const bool was_away = usage.sleeps != before.sleeps || computed != Duration{};
-    return {short_gaps + (was_away ? Duration{} : long_gaps), computed};
+    const Duration used = usage.processor_time - before.processor_time;
+    const Duration computed =
+        std::max(used - short_gaps - std::exchange(long_count_, 0) * longest_short_gap, Duration{});
+    if (usage.sleeps == before.sleeps && computed == Duration{}) return {short_gaps + long_gaps};
+    const double polling = 1 - 1.0 * computed / std::max(used, Duration(1));
+    const auto queued = duration_cast<Duration>((usage.queued - before.queued) * polling);
+    return {short_gaps + std::clamp(queued, Duration{}, long_gaps), computed};
   }
 
   const Usage& usage() const { return usage_; }

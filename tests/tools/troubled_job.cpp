@@ -6,13 +6,19 @@
 #include <mpi.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
 #include <string>
+#include <thread>
 
 namespace {
 
+using Clock = std::chrono::steady_clock;
+
+const Clock::time_point birth = Clock::now();
 int rank = 0;
 int ranks = 0;
 
@@ -20,14 +26,22 @@ void receive(int from, int tag) {
   MPI_Recv(nullptr, 0, MPI_BYTE, from, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
-/// A sum and an exchange in a ring, until the file `end` exists. Rank 2 may be late for each.
-void work(useconds_t delay) {
+/// A sum and an exchange in a ring, until the file `end` exists. A late rank comes to each after
+/// 20 ms. So that this matters on a busy machine too, it takes at least thrice the last step's
+/// time, and the work goes on until start-up is a small part of the job.
+void work(bool has_late_rank) {
+  const auto earliest_end = Clock::now() + (has_late_rank ? 8 : 0) * (Clock::now() - birth);
+  Clock::duration step{};
   for (int ends = 0; ends == 0;) {
-    if (rank == 2) ::usleep(delay);
+    if (has_late_rank && rank == 2)
+      std::this_thread::sleep_for(
+          std::max<Clock::duration>(std::chrono::milliseconds(20), 3 * step));
+    const auto start = Clock::now();
     MPI_Sendrecv(nullptr, 0, MPI_BYTE, (rank + 1) % ranks, 0, nullptr, 0, MPI_BYTE,
                  (rank + ranks - 1) % ranks, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    ends = rank == 0 && ::access("end", F_OK) == 0 ? 1 : 0;
+    ends = rank == 0 && start > earliest_end && ::access("end", F_OK) == 0 ? 1 : 0;
     MPI_Allreduce(MPI_IN_PLACE, &ends, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
+    step = Clock::now() - start;
   }
 }
 
@@ -39,7 +53,7 @@ void make_trouble(const std::string& trouble) {
   if (trouble == "cycle" || trouble == "pair") ::pause();
   if (trouble == "collective" && rank == 2) ::pause();
   if (trouble == "collective") MPI_Barrier(MPI_COMM_WORLD);
-  if (trouble == "none" || trouble == "slow") work(trouble == "slow" ? 20'000 : 0);
+  if (trouble == "none" || trouble == "slow") work(trouble == "slow");
   if (trouble == "abort" && rank == 0) MPI_Abort(MPI_COMM_WORLD, 3);
   if (trouble == "abort") receive(0, 0);
 }

@@ -28,6 +28,11 @@ TEST(WaitMeter, AGapIsWaitingOnlyIfTheThreadHasNeitherComputedNorSlept) {
   EXPECT_EQ(waited_with({.processor_time = 1010us, .sleeps = 1}), 1ms);
 }
 
+TEST(WaitMeter, TimeInTheRunQueueIsDividedAsProcessorTimeIs) {
+  EXPECT_EQ(waited_with({.processor_time = 1010us, .sleeps = 1, .queued = 15ms}), 16ms);
+  EXPECT_EQ(waited_with({.processor_time = 4800us, .queued = 16ms}), 5ms);
+}
+
 TEST(PortCounters, AreThoseErrorCountersThatTheDriverHas) {
   const ScratchFolder devices;
   for (const char* kind : {"counters", "hw_counters"})
