@@ -1,5 +1,5 @@
 foreach(mpi IN LISTS WEFT_MPIS)
-  add_executable(mpi_bench-${mpi} main.cpp measure.cpp one_sided.cpp placement.cpp)
+  add_executable(mpi_bench-${mpi} main.cpp measure.cpp one_sided.cpp placement.cpp workloads.cpp)
   target_link_libraries(mpi_bench-${mpi} PRIVATE mpi_payload-${mpi})
 endforeach()
 

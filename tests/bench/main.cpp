@@ -16,11 +16,13 @@
 #include <ctime>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "tests/bench/measure.hpp"
 #include "tests/bench/one_sided.hpp"
 #include "tests/bench/placement.hpp"
+#include "tests/bench/workloads.hpp"
 #include "tests/mpi/payload.hpp"
 
 namespace weft::bench {
@@ -127,7 +129,6 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
   if (figure == "latency") return pair.latency(number);
   if (figure == "rate") return pair.rate(number) / 1e6;
   if (figure == "bandwidth") return pair.bandwidth(number) / 1e6;
-  if (figure == "vector") return pair.vector_exchange(number);
   if (figure == "barrier") return pair.barrier();
   if (figure == "allreduce") return pair.allreduce(number);
   if (figure == "posted") return pair.latency_behind_posted(number);
@@ -137,6 +138,7 @@ double measure(const std::string& figure, std::size_t number, double seconds) {
   if (figure == "awake") return wake_ups_while_busy(number);
   if (figure == "exchanges") return exchange_rate(seconds);
   if (figure == "pause") return longest_pause(number, std::getenv("WEFT_BENCH_FAULT"));
+  if (const auto value = measure_workload(figure, number, seconds)) return *value;
   if (const auto time = measure_one_sided(figure, number, seconds)) return *time;
   mpi_test::expect(figure == "resident", "every argument names a figure");
   return resident_mebibytes();
@@ -174,7 +176,10 @@ void run_figures(int argc, char** argv) {
 }  // namespace weft::bench
 
 int main(int argc, char** argv) {
-  MPI_Init(&argc, &argv);
+  const bool has_threads = std::any_of(
+      argv, argv + argc, [](std::string_view word) { return word.starts_with("threads:"); });
+  int provided = 0;
+  MPI_Init_thread(&argc, &argv, has_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &provided);
   weft::bench::run_figures(argc, argv);
   MPI_Finalize();
 }

@@ -21,17 +21,6 @@ constexpr std::size_t page_size = 4096;
 constexpr std::size_t largest_window = 64;
 constexpr std::size_t window_bytes = 64 << 20;
 
-using Pages = std::unique_ptr<char, decltype(&std::free)>;
-
-// Written to, since untouched pages all map one page of zeros, which is always in the cache.
-Pages touched_pages(std::size_t size) {
-  const std::size_t rounded = (size / page_size + 1) * page_size;
-  Pages pages(static_cast<char*>(std::aligned_alloc(page_size, rounded)), &std::free);
-  mpi_test::expect(pages != nullptr, "the buffer is allocated");
-  std::memset(pages.get(), 1, rounded);
-  return pages;
-}
-
 void send(const void* buffer, std::size_t size, int to, int tag) {
   MPI_Send(buffer, static_cast<int>(size), MPI_BYTE, to, tag, MPI_COMM_WORLD);
 }
@@ -65,6 +54,14 @@ double latency_behind(const Pair& pair, std::size_t depth, int partner, bool sen
 
 }  // namespace
 
+Pages touched_pages(std::size_t size) {
+  const std::size_t rounded = (size / page_size + 1) * page_size;
+  Pages pages(static_cast<char*>(std::aligned_alloc(page_size, rounded)), &std::free);
+  mpi_test::expect(pages != nullptr, "the buffer is allocated");
+  std::memset(pages.get(), 1, rounded);
+  return pages;
+}
+
 Pair::Pair(double seconds) : seconds_(seconds) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &last_);
@@ -73,12 +70,11 @@ Pair::Pair(double seconds) : seconds_(seconds) {
   partner_ = last_ - rank_;
 }
 
-template <typename Step>
-double Pair::time_of(Step step) const {
+double Pair::time_of_batches(const std::function<void(std::size_t)>& batch) const {
   // Both ranks go by the first one's clock, so that they agree when to stop.
   const auto time_batch = [&](std::size_t steps) {
     const double start = MPI_Wtime();
-    for (std::size_t i = 0; i < steps; ++i) step();
+    batch(steps);
     double elapsed = MPI_Wtime() - start;
     if (is_first()) {
       send(&elapsed, sizeof elapsed, partner_, control_tag);
@@ -114,20 +110,6 @@ double Pair::latency(std::size_t size) const {
     if (!is_first()) send(outgoing.get(), size, partner_, data_tag);
   });
   return round_trip / 2 * 1e6;
-}
-
-double Pair::vector_exchange(std::size_t size) const {
-  if (!takes_part()) return 0;
-  constexpr int block = 32;
-  MPI_Datatype made = MPI_DATATYPE_NULL;
-  MPI_Type_vector(static_cast<int>(size / block), block, 2 * block, MPI_BYTE, &made);
-  const mpi_test::Datatype type(made);
-  const Pages outgoing = touched_pages(2 * size);
-  const Pages incoming = touched_pages(2 * size);
-  return 1e6 * time_of([&] {
-           MPI_Sendrecv(outgoing.get(), 1, type.get(), partner_, data_tag, incoming.get(), 1,
-                        type.get(), partner_, data_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-         });
 }
 
 double Pair::barrier() const {

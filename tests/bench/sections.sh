@@ -6,7 +6,7 @@
 # shellcheck shell=bash disable=SC2034,SC2129,SC2154
 
 mpi=openmpi4 place=node ranks=2 patience=120 fabric_options=()
-headline=(latency:8 rate:8 bandwidth:65536 bandwidth:1048576 vector:262144)
+headline=(latency:8 rate:8 bandwidth:65536 bandwidth:1048576)
 
 fabric_name() {
   echo "${hosts:-Software HCA}"
@@ -14,8 +14,7 @@ fabric_name() {
 
 # targets LATENCY RATE BANDWIDTH: the ratios to the best peer that Weft aims for.
 targets() {
-  printf 'target %s\n' "latency 8 $1" "rate 8 $2" "bandwidth 65536 $3" "bandwidth 1048576 $3" \
-    'vector 262144 1.0'
+  printf 'target %s\n' "latency 8 $1" "rate 8 $2" "bandwidth 65536 $3" "bandwidth 1048576 $3"
 }
 
 fewer_repeats() {
@@ -37,7 +36,7 @@ section_node() {
 
 section_hca() {
   echo "title $(fabric_name), default lanes, Open MPI 4"
-  targets 1.1 1.33 1.0
+  targets 1.0 1.33 1.0
   place=hca compare 'weft ucx-rc openib' "${headline[@]}"
 } >>"$figures"
 
@@ -65,6 +64,38 @@ section_openmpi5() {
 section_mpich() {
   echo "title One node, MPICH"
   mpi=mpich compare 'weft shm ucx' "${headline[@]}"
+} >>"$figures"
+
+# workloads 'CONTENDER...'
+workloads() {
+  printf 'target %s\n' 'exchange 1024 0.95' 'exchange 16384 0.9' 'exchange '{262144,4194304}' 1.0' \
+    'vector 262144 1.0'
+  compare "$1" exchange:{1024,16384,262144,4194304} {column,vector,rows}:262144 \
+    {rotating,overlap}:{16384,262144}
+  repeats=$(fewer_repeats 5) compare "$1" threads:1024
+}
+
+section_exchange() {
+  echo "title Exchanges on one node, Open MPI 4"
+  workloads 'weft vader ucx'
+} >>"$figures"
+
+section_exchange_openmpi5() {
+  echo "title Exchanges on one node, Open MPI 5"
+  mpi=openmpi5 workloads 'weft sm ucx'
+} >>"$figures"
+
+section_exchange_hca() {
+  echo "title Exchanges, $(fabric_name), Open MPI 4"
+  place=hca workloads 'weft ucx-rc openib'
+} >>"$figures"
+
+section_wire() {
+  local fabric_options=(--timed --hca a:rate=10) place=soft seconds=0.3 repeats
+  repeats=$(fewer_repeats 5)
+  echo "title Timed software HCA, one port of 10 Gb/s or 1,250 MB/s, Open MPI 4"
+  compare 'weft ucx-rc' bandwidth:{4096,16384,65536,1048576}
+  ranks=16 compare 'weft ucx-rc' incast:{16384,65536,1048576}
 } >>"$figures"
 
 # one_sided 'CONTENDER...' FIGURE...

@@ -10,7 +10,17 @@ function label(name, n,    part) {
   if (name == "latency") return bytes(n) " latency (us)"
   if (name == "rate") return bytes(n) " rate (M/s)"
   if (name == "bandwidth") return bytes(n) " bandwidth (MB/s)"
+  if (name == "exchange") return bytes(n) " exchange (us)"
+  if (name == "rotating") return bytes(n) " exchange of rotating buffers (us)"
+  if (name == "column") return bytes(n) " exchange in blocks of 8 B (us)"
   if (name == "vector") return bytes(n) " exchange in blocks of 32 B (us)"
+  if (name == "rows") return bytes(n) " exchange in blocks of 1 KiB (us)"
+  if (name == "overlap") return bytes(n) " exchange beside a computation (us)"
+  if (name == "threads") return bytes(n) " exchange by each of four threads (us)"
+  if (name == "incast") return bytes(n) " from all to one (MB/s)"
+  if (name == "datagrams") return n " ranks: datagrams for each message on ud"
+  if (name == "lammps") return "LAMMPS, " n " atoms (s)"
+  if (name == "hpcc") return "HPC Challenge, N = " n " (s)"
   if (name == "exchanges") return "exchanges a second at " n "% loss"
   if (name == "outage") return "exchanges a second, 12 s with a " n " s outage"
   if (name == "asleep") return "processor time while asleep (us/s)"
@@ -26,7 +36,7 @@ function label(name, n,    part) {
 }
 
 function more_is_better(name) {
-  return name ~ /^(rate|bandwidth|exchanges|outage)$/
+  return name ~ /^(rate|bandwidth|incast|exchanges|outage)$/
 }
 
 function median(list,    value, count, i, j, held) {
