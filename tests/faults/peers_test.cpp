@@ -6,6 +6,7 @@
 #include <fstream>
 #include <thread>
 
+#include "core/lane/datagram_format.hpp"
 #include "tests/faults/job.hpp"
 
 namespace weft::faults {
@@ -270,9 +271,19 @@ TEST(Peers, APeerThatHasClosedIsReportedWithoutWaitingForTheTimeout) {
 
 TEST(Peers, SendThenCloseAtOnceDeliversWhicheverPacketIsLost) {
   run({}, [](Process& me) {
-    for (int lost = 1; lost <= 6; ++lost) {
+    using enum lane::DatagramKind;
+    int lost = 0;
+    for (const auto& [kind, ordinals] : {std::pair{frame, "1"},
+                                         {frame, "1,2"},
+                                         {signal, "1"},
+                                         {acknowledgement, "1"},
+                                         {acknowledgement, "1,2"},
+                                         {reset, "1"}}) {
+      ++lost;
       me.join();
-      me.all_see("--drop-unicast " + std::to_string(lost));
+      me.all_see(fmt::format("--drop-with-byte {}={} --drop-unicast {}",
+                             offsetof(lane::DatagramHeader, kind), static_cast<int>(kind),
+                             ordinals));
       if (me.rank == 0) {
         me.succeed(me.send(1, 100, lost));
         me.close();

@@ -42,6 +42,17 @@ TEST(Fault, ChosenDatagramsAreDropped) {
   EXPECT_EQ(send_numbered(5), (std::vector<std::uint32_t>{1, 2, 4}));
 }
 
+TEST(Fault, OnlyDatagramsOfTheChosenKindAreCounted) {
+  if (!on_fabric("--drop-unicast 2 --drop-from-size 3 --drop-with-byte 1=7")) return;
+  Datagrams link;
+  for (int posted = 0; posted < 8; ++posted) ASSERT_EQ(link.b.receive(link.to, 0, 100), 0);
+  for (const auto& [size, byte] : {std::pair{3, 7}, {2, 7}, {4, 8}, {5, 7}, {6, 7}}) {
+    link.a.buffer[1] = byte;
+    ASSERT_EQ(link.run(link.work(size)), IBV_WC_SUCCESS);
+  }
+  for (const unsigned size : {3, 2, 4, 6}) EXPECT_EQ(link.b.next().byte_len, grh_size + size);
+}
+
 TEST(Fault, DelayExposesEarlyReuseOfABufferOrAnAddressHandle) {
   if (!on_fabric("--delay 1000000")) return;
   Datagrams link;

@@ -35,6 +35,7 @@ constexpr std::pair<const char*, soft::Counter Counts::*> plain_counts[] = {
     {"/reordered", &Counts::reordered},
     {"/undeliverable", &Counts::undeliverable},
     {"/no_receive", &Counts::no_receive},
+    {"/ordered_regions", &Counts::ordered_regions},
     {"/rnr_retries", &Counts::rnr_retries},
     {"/errors", &Counts::errors},
     {"/refusals", &Counts::refusals},

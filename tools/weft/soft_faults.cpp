@@ -57,6 +57,28 @@ Result<void> set_drops(std::string_view text, const FaultTarget& target) {
   return {};
 }
 
+Result<void> set_drop_size(std::string_view text, const FaultTarget& target) {
+  return parse_number(text, 0, 4096).map([&](std::uint64_t size) {
+    target.faults.drop_filter.least_size = size;
+  });
+}
+
+Result<void> set_drop_byte(std::string_view text, const FaultTarget& target) {
+  soft::DropFilter& filter = target.faults.drop_filter;
+  if (text == "any") {
+    filter.has_byte = false;
+    return {};
+  }
+  const auto numbers = parse_numbers(text, '=', 0, 4095);
+  if (!numbers || numbers->size() != 2 || numbers->back() > UINT8_MAX) {
+    return invalid("give an offset up to 4095 and a value up to 255, such as 1=3, or any");
+  }
+  filter.byte_offset = numbers->front();
+  filter.byte_value = numbers->back();
+  filter.has_byte = true;
+  return {};
+}
+
 Result<void> set_delay(std::string_view text, const FaultTarget& target) {
   return parse_number(text, 0, 60'000'000).map([&](std::uint64_t microseconds) {
     target.faults.delay = static_cast<soft::Nanoseconds>(microseconds) * soft::microsecond;
@@ -94,6 +116,10 @@ constexpr Fault known_faults[] = {
      set_drops<&Faults::unicast_drops>},
     {"--drop-multicast", "N,...|none", "Drop the Nth multicast datagram for all its receivers",
      set_drops<&Faults::multicast_drops>},
+    {"--drop-from-size", "BYTES", "Those two count only datagrams of at least this size",
+     set_drop_size},
+    {"--drop-with-byte", "OFFSET=VALUE|any", "Those two count only datagrams with this byte",
+     set_drop_byte},
     {"--outage", "on|off", "Nothing gets through, on any kind of QP", set_switch<&Faults::outage>},
     {"--fail-registration", "on|off", "Every memory registration fails",
      set_switch<&Faults::registration_fails>},

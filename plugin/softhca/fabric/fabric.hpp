@@ -46,6 +46,14 @@ struct DropList {
   std::array<std::uint64_t, 64> ordinals;
 };
 
+/// The kind of datagram that the drop lists count.
+struct DropFilter {
+  std::atomic<std::uint64_t> least_size;
+  std::atomic<bool> has_byte;
+  std::atomic<std::uint32_t> byte_offset;
+  std::atomic<std::uint8_t> byte_value;
+};
+
 /// May change while programs run.
 struct Faults {
   std::atomic<double> loss, multicast_loss, duplication, reordering;
@@ -54,6 +62,7 @@ struct Faults {
   std::atomic<std::uint64_t> process_queue_pairs = unlimited, node_queue_pairs = unlimited;
   std::array<std::atomic<bool>, max_nodes> join_fails;
   DropList unicast_drops, multicast_drops;
+  DropFilter drop_filter;
 };
 
 struct Device {

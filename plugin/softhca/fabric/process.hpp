@@ -42,6 +42,7 @@ struct ProcessCounters {
   std::array<Counter, queue_kind_count> sends;
   Counter multicast_sends, sent_bytes, rdma_reads, rdma_writes, atomics, signalled;
   Counter dropped, duplicated, reordered, undeliverable, no_receive, rnr_retries, errors, refusals;
+  Counter ordered_regions;
   Counter post_send_calls, post_receive_calls, poll_calls, control_calls, registrations;
   std::array<Counter, object_kind_count> objects;
   std::array<Gauge, queue_kind_count> queues;

@@ -150,9 +150,19 @@ void carry(Driver& driver, const Datagram& datagram, const Path& path, const Rec
   arrive(driver, datagram, path, recipient, payload);
 }
 
-bool is_chosen(DropList& list) {
+bool passes(const DropFilter& filter, const Segments& payload) {
+  if (payload.length() < filter.least_size) return false;
+  if (!filter.has_byte) return true;
+  const std::uint32_t offset = filter.byte_offset;
+  if (offset >= payload.length()) return false;
+  std::byte found{};
+  payload.slice(offset, 1).gather(&found);
+  return found == std::byte{filter.byte_value.load()};
+}
+
+bool is_chosen(DropList& list, const Segments& payload) {
   const std::uint32_t count = list.count;
-  if (count == 0) return false;
+  if (count == 0 || !passes(fabric().faults.drop_filter, payload)) return false;
   const auto* end = list.ordinals.cbegin() + count;
   return std::find(list.ordinals.cbegin(), end, ++list.seen) != end;
 }
@@ -214,7 +224,7 @@ void send_multicast(Driver& driver, const Datagram& datagram, const Path& path,
   if (const char* why = check_multicast(group, datagram, path)) {
     return discard_datagram(driver, datagram, why);
   }
-  const bool chosen = is_chosen(fabric().faults.multicast_drops);
+  const bool chosen = is_chosen(fabric().faults.multicast_drops, payload);
   for (const Recipient& recipient : group.recipients) {
     carry(driver, datagram, path, recipient, payload, chosen);
   }
@@ -238,7 +248,7 @@ void send_datagram(Driver& driver, const QueuePair& sender, const ibv_send_wr& r
     return discard_datagram(driver, datagram, "no port has the destination's address");
   }
   carry(driver, datagram, path, {path.destination, destination.remote_qpn}, payload,
-        is_chosen(fabric().faults.unicast_drops));
+        is_chosen(fabric().faults.unicast_drops, payload));
 }
 
 Nanoseconds release_held_datagrams(Driver& driver, Nanoseconds time) {

@@ -136,6 +136,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* address, std::size_t length, std::uin
   region.length = length;
   region.key = key;
   count_registration(call.driver, bytes);
+  if ((access & IBV_ACCESS_RELAXED_ORDERING) == 0) ++call.driver.counters().ordered_regions;
   ++static_cast<ProtectionDomain*>(pd)->users;
   return new MemoryRegion{{pd->context, pd, address, length, key, key, key}, bytes};
 }

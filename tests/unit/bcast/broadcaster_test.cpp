@@ -91,6 +91,7 @@ TEST_F(Broadcasters, LeadersMulticastAndTheRestAreServedThroughSharedMemory) {
 
 TEST_F(Broadcasters, TheFirstAMiddleOrTheLastPacketIsRepaired) {
   open({"a", "b", "c"});
+  const Fault fragments("--drop-from-size", "1000", "0");
   for (const char* lost : {"1", "3", "5"}) {
     Groups groups = form(3);
     const std::uint64_t before = repairs();
@@ -103,19 +104,13 @@ TEST_F(Broadcasters, TheFirstAMiddleOrTheLastPacketIsRepaired) {
 TEST_F(Broadcasters, ALostRepairIsSentAgain) {
   settings.lanes = {.shm = false, .rc = false};
   open({"a", "b"});
-  // Packets are dropped by number, so a late acknowledgement can take the place of the repair.
-  for (int attempt = 0; attempt < 30; ++attempt) {
-    Groups groups = form(2);
-    const std::uint64_t repaired = repairs();
-    const std::uint64_t repeated = broadcasters[1].statistics().retransmits;
-    const Fault data("--drop-multicast", "1", "none");
-    const Fault repair("--drop-unicast", "2,3,4", "none");  // The first is the request.
-    expect_broadcast(groups, 1, 100);
-    if (broadcasters[1].statistics().retransmits == repeated) continue;
-    EXPECT_EQ(repairs() - repaired, 1U);
-    return;
-  }
-  FAIL() << "no repair was ever sent again";
+  Groups groups = form(2);
+  const Fault with_data("--drop-from-size", "1000", "0");
+  const Fault fragment("--drop-multicast", "1", "none");
+  const Fault repair("--drop-unicast", "1", "none");
+  expect_broadcast(groups, 1, 1000);
+  EXPECT_GE(broadcasters[1].statistics().retransmits, 1U);
+  EXPECT_EQ(repairs(), 1U);
 }
 
 TEST_F(Broadcasters, AFailedJoinSendsEveryoneToTheTreeOrFailsThemIfMulticastIsRequired) {
