@@ -125,9 +125,11 @@ int run_steps(const std::vector<Step>& steps, std::ofstream& file, std::chrono::
     const Result<Captured> run = capture(step.command, variables, patience);
     const Captured ended = run ? *run : Captured{run.error().message + '\n', exit_failure};
     const bool passed = ended.status == 0 && !ended.timed_out;
+    const bool had_wrong_data = ended.output.find("WRONG DATA") != std::string::npos;
     const std::string outcome =
         fmt::format("{} after {} s",
-                    passed             ? "passed"
+                    had_wrong_data     ? "WRONG DATA"
+                    : passed           ? "passed"
                     : ended.timed_out  ? "TIMED OUT"
                     : step.is_optional ? "did not work"
                                        : "FAILED",
@@ -136,7 +138,7 @@ int run_steps(const std::vector<Step>& steps, std::ofstream& file, std::chrono::
     file << ended.output << std::flush;
     outcomes += fmt::format("{}: {}\n", step.title, outcome);
     if (passed && !step.contender.empty()) figures.read(step.contender, ended.output);
-    is_good &= passed || step.is_optional;
+    is_good &= (passed || step.is_optional) && !had_wrong_data;
   }
   file << "\n== Summary\n" << outcomes << '\n' << figures.text() << std::flush;
   fmt::print("\n{}\n", figures.text());
