@@ -78,6 +78,9 @@ std::vector<Setting> make_settings_table() {
        "Past this much unmatched data, short messages wait for their receive too"},
       {"REGISTRATION_CACHE", size_field(&Settings::registration_cache, 0, 64 * tebibyte),
        "Application memory that stays registered between transfers; 0 turns the cache off"},
+      {"RELAXED_ORDERING", switch_field(&Settings::relaxed_ordering),
+       "Whether the HCA's writes of messages may pass each other on PCIe; those to windows never "
+       "do"},
       {"SINGLE_COPY", switch_field(&Settings::single_copy),
        "Whether shm may copy long messages with process_vm_readv and process_vm_writev"},
       {"SINGLE_COPY_COST", number_field(&Settings::single_copy_cost, 0, 1'000'000'000),

@@ -11,7 +11,7 @@
 namespace weft::lane {
 
 /// Covers addresses, datagrams, shared memory and packets. Both sides must have the same.
-inline constexpr std::uint8_t protocol_version = 5;
+inline constexpr std::uint8_t protocol_version = 6;
 
 /// What the 64 bytes of an Address hold.
 struct EndpointAddress {

@@ -7,31 +7,25 @@
 namespace weft::lane {
 namespace {
 
-constexpr std::size_t first_slab = 64;
 constexpr std::size_t smallest_slab = 16;
 constexpr std::size_t largest_slab = 256;
 constexpr std::size_t max_pool_buffers = 8192;
 
 }  // namespace
 
-Result<std::unique_ptr<BufferPool>> BufferPool::create(const verbs::Device& device,
-                                                       memory::RegistrationCache& cache) {
-  std::unique_ptr<BufferPool> pool(new BufferPool(device, cache));
-  if (auto added = pool->add_slab(first_slab); !added) return fail(added);
-  return pool;
-}
-
 Result<> BufferPool::add_slab(std::size_t count) {
-  auto pages = Mapping::anonymous(count * Buffer::capacity);
+  auto pages = Mapping::anonymous(count * buffer_size_);
   if (!pages) return fail(pages);
-  auto region = verbs::MemoryRegion::create(device_, pages->data(), pages->size());
-  if (!region && cache_.release_idle()) {
-    region = verbs::MemoryRegion::create(device_, pages->data(), pages->size());
-  }
+  const auto pin = [&] {
+    return verbs::MemoryRegion::create(device_, pages->data(), pages->size(),
+                                       IBV_ACCESS_LOCAL_WRITE | cache_.relaxed_ordering());
+  };
+  auto region = pin();
+  if (!region && cache_.release_idle()) region = pin();
   if (!region) return fail(region);
   free_.reserve(buffers_.size() + count);  // So that a release never allocates.
   for (std::size_t i = count; i-- > 0;) {
-    buffers_.emplace_back(Buffer{pages->data() + i * Buffer::capacity, &free_, region->local_key()})
+    buffers_.emplace_back(Buffer{pages->data() + i * buffer_size_, &free_, region->local_key()})
         .release();
   }
   slabs_.push_back({std::move(*pages), std::move(*region)});

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <deque>
-#include <memory>
 #include <vector>
 
 #include "core/base/mapping.hpp"
@@ -11,11 +10,17 @@
 
 namespace weft::lane {
 
-/// The registered buffers of one rail, for all its queues. It starts small and grows.
+/// A rail's registered buffers of one size. It starts empty and grows.
 class BufferPool {
  public:
-  static Result<std::unique_ptr<BufferPool>> create(const verbs::Device& device,
-                                                    memory::RegistrationCache& cache);
+  BufferPool(const verbs::Device& device, memory::RegistrationCache& cache, std::size_t buffer_size)
+      : device_(device), cache_(cache), buffer_size_(buffer_size) {}
+  BufferPool(const BufferPool&) = delete;
+  BufferPool& operator=(const BufferPool&) = delete;
+
+  std::size_t buffer_size() const { return buffer_size_; }
+  bool empty() const { return buffers_.empty(); }
+  Result<> add_slab(std::size_t count);
 
   /// Null when only the reserve is left.
   Buffer* take() { return free_.size() > reserve || grow() ? take_reserved() : nullptr; }
@@ -42,13 +47,11 @@ class BufferPool {
     verbs::MemoryRegion region;
   };
 
-  BufferPool(const verbs::Device& device, memory::RegistrationCache& cache)
-      : device_(device), cache_(cache) {}
   bool grow();
-  Result<> add_slab(std::size_t count);
 
   const verbs::Device& device_;
   memory::RegistrationCache& cache_;
+  std::size_t buffer_size_;
   std::vector<Buffer*> free_;
   std::deque<Buffer> buffers_;
   std::vector<Slab> slabs_;

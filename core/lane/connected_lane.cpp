@@ -135,7 +135,14 @@ void ConnectedLane::post_any(ConnectedLink& link, ibv_send_wr& request, bool wan
     rationed_ += queue.posted() - std::exchange(queue.signalled, queue.posted());
   }
   plan_run(queue);
-  post(link, request);
+  if (!is_chaining_) return post(link, request);
+  chain_.add(request);
+  if (chain_.is_full()) post(link, *chain_.take());
+}
+
+void ConnectedLane::end_chain(ConnectedLink& link) {
+  is_chaining_ = false;
+  if (ibv_send_wr* first = chain_.take()) post(link, *first);
 }
 
 Frame ConnectedLane::reserve(ConnectedLink& link, FrameRequest request) {
@@ -146,15 +153,21 @@ Frame ConnectedLane::reserve(ConnectedLink& link, FrameRequest request) {
   }
   reserved_inline_ = request.size <= link.queue->inline_limit;
   if (reserved_inline_) return {link.log->next_record(), request.size};
+  // It waits only for a count that it has asked for.
+  if (link.log->buffers() >= std::max(link.window, link.uncounted_buffers + 1)) {
+    has_stalled_ = true;
+    return {};
+  }
   if (staged_ == nullptr) staged_ = resources_.pool.take();
-  // With the whole capacity, a payload of a power of two needs no extra frame for its headers.
-  return staged_ == nullptr ? Frame{} : Frame{staged_->data, Buffer::capacity};
+  if (staged_ == nullptr) return {};
+  return {staged_->data, request.size <= max_frame_size ? max_frame_size : full_frame_size};
 }
 
 // Each answer costs a datagram, but an idle connection keeps the buffers that it never asked about.
 bool ConnectedLane::should_ask_for_count(const ConnectedLink& link) const {
   const std::size_t most = std::clamp<std::size_t>(64 / queues_.size(), 4, 16);
-  return link.uncounted_buffers >= most || resources_.pool.is_exhausted();
+  return link.uncounted_buffers >= std::min<std::size_t>(most, link.window / 2) ||
+         resources_.pool.is_exhausted();
 }
 
 void ConnectedLane::commit(ConnectedLink& link, std::size_t size) {

@@ -4,6 +4,7 @@
 
 #include "core/lane/connected_receiver.hpp"
 #include "core/lane/draining.hpp"
+#include "core/lane/send_chain.hpp"
 
 namespace weft::lane {
 
@@ -51,6 +52,11 @@ class ConnectedLane {
   }
   Frame reserve(ConnectedLink& link, FrameRequest request);
   void commit(ConnectedLink& link, std::size_t size);
+  /// Between these two, the link's frames are posted a few at a time. Nothing else may be sent.
+  void begin_chain() { is_chaining_ = true; }
+  void end_chain(ConnectedLink& link);
+  /// Whether a frame has found its window full since the last call.
+  bool take_credit_stall() { return std::exchange(has_stalled_, false); }
   /// Tells the peer that no frame follows. False if there is no room just now.
   bool finish(ConnectedLink& link) { return post_empty(link, finish_marks, false); }
   /// Sends something that asks nothing of the peer, and has the HCA report when it has arrived.
@@ -96,11 +102,14 @@ class ConnectedLane {
   ConnectedReceiver receiver_;
   Buffer* staged_ = nullptr;
   bool reserved_inline_ = false;
+  bool is_chaining_ = false;
+  bool has_stalled_ = false;
   bool poll_failed_ = false;
   std::uint32_t rationed_ = 0;  // Work requests that outstanding signalled ones will complete.
   std::uint64_t rdma_bytes_ = 0;
   Buffer* flush_sink_ = nullptr;  // Kept apart, since the writes may hold all other buffers.
   std::vector<SendQueue*> unflushed_;
+  SendChain chain_;
   Labels<SendQueue> queue_labels_;
   RailResources resources_;
   verbs::CompletionQueue send_completions_;

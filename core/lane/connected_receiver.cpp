@@ -46,7 +46,10 @@ Result<> ConnectedReceiver::prepare_shared(RequestKind kind) {
                              .kind = kind, .shared_queue = shared.queue.get(), .max_depth = depth});
     receives_.at(static_cast<std::size_t>(kind)) = shared.receives.get();
   }
-  if (shared.receives->depth() != 0) return {};
+  if (const std::uint32_t depth = shared.receives->depth(); depth != 0) {
+    if (depth < links_.count() * Credits::least_window) grow(shared, depth + depth / 2);
+    return {};
+  }
   if (!shared.receives->grow_to(resources_.settings.srq_size)) {
     return Failure(resources_.pool.shortage());
   }
@@ -54,8 +57,8 @@ Result<> ConnectedReceiver::prepare_shared(RequestKind kind) {
   return {};
 }
 
-void ConnectedReceiver::grow(SharedQueue& shared) {
-  if (!shared.receives->grow_to(2 * shared.receives->depth())) return;
+void ConnectedReceiver::grow(SharedQueue& shared, std::uint32_t depth) {
+  if (!shared.receives->grow_to(depth)) return;
   ++resources_.statistics.srq_growths;
   shared.queue.arm(std::max(shared.receives->depth() / 4, 1U));
 }
@@ -92,6 +95,15 @@ Result<verbs::QueuePair> ConnectedReceiver::open_target(std::optional<verbs::QpN
                                   {.type = verbs::QpType::xrc_receive, .xrc_domain = domain});
 }
 
+void ConnectedReceiver::on_count_request(ConnectedLink& link, const ReceiveQueue& queue) {
+  if (shares_receives()) {
+    credits_.on_request(link.account, queue.depth());
+  } else {
+    link.account.window = queue.share_size() * 3 / 4;
+  }
+  resources_.events.signals.push_back({link.owner, {Signal::Code::count_request}});
+}
+
 // A frame without a link is from a connection that has ended. Its sender will send it again.
 Arrival ConnectedReceiver::on_other(const ibv_wc& completion) {
   ReceiveQueue& queue = queue_of(completion);
@@ -99,7 +111,7 @@ Arrival ConnectedReceiver::on_other(const ibv_wc& completion) {
   const std::uint32_t marks = completion.imm_data & finish_marks;
   ConnectedLink* link = has_label(completion) ? links_.find(completion.imm_data ^ marks) : nullptr;
   if (link != nullptr && marks == count_request_mark) {
-    resources_.events.signals.push_back({link->owner, {Signal::Code::count_request}});
+    on_count_request(*link, queue);
     return {link, take_frame(*link, completion)};
   }
   queue.consume(completion);
@@ -115,7 +127,7 @@ bool ConnectedReceiver::on_async_event(const verbs::AsyncEvent& event) {
       continue;
     }
     if (event.type == IBV_EVENT_SRQ_ERR) return false;
-    grow(*shared);
+    grow(*shared, 2 * shared->receives->depth());
   }
   return true;
 }

@@ -30,7 +30,8 @@ inline constexpr std::uint32_t finish_marks = empty_mark | count_request_mark;
 
 /// Receives for all of a rail's connections.
 ///
-/// RC and XRC each have one shared receive queue, made for the first connection. On a device
+/// RC and XRC each have one shared receive queue, made for the first connection. It grows with
+/// the connections, and when it runs low. On a device
 /// without those, each RC queue pair gets a few buffers of its own, and all of them no more than a
 /// shared queue could grow to.
 class ConnectedReceiver {
@@ -89,10 +90,12 @@ class ConnectedReceiver {
   }
   Result<> prepare_shared(RequestKind kind);
   Result<> prepare_own_receives();
-  void grow(SharedQueue& shared);
+  void grow(SharedQueue& shared, std::uint32_t depth);
+  void on_count_request(ConnectedLink& link, const ReceiveQueue& queue);
 
   std::array<ReceiveQueue*, 4> receives_{};  // By RequestKind.
   Labels<ConnectedLink> links_;
+  Credits credits_;
   SharedQueue rc_;
   SharedQueue xrc_;
   RailResources resources_;

@@ -13,12 +13,18 @@ namespace weft::lane {
 /// A single copy costs a system call and a round trip, whatever the cores. The pool's cost is the
 /// sender's: it must take every cache line back from the core that last read it, and that runs
 /// at 30 GB/s between some cores and at 2 GB/s between others. So some frames are timed.
+///
+/// Where it is fast, the cores share a cache. The kernel copies page by page, and is then the
+/// slower way at any size, unless the sender is free to copy half.
 class CopyGauge {
  public:
   /// Up to this size a message always goes through the pool, and from it a frame is worth timing.
   static constexpr std::size_t least_limit = 4096;
-  /// Timing needs traffic through the pool, so one in this many longer messages goes there anyway.
-  static constexpr std::uint32_t probe_interval = 1024;
+  /// From this limit on, the cores count as near. It stands for 16 GB/s at the default cost.
+  static constexpr std::size_t near_limit = 56 << 10;
+  /// Timing needs traffic through the pool, so some longer messages go there anyway: one in this
+  /// many at the limit, and fewer of those that would lose more by it.
+  static constexpr std::size_t probe_interval = 32;
 
   CopyGauge() = default;
   /// `fixed_cost` is what a single copy costs before its first byte.
@@ -33,7 +39,10 @@ class CopyGauge {
   }
 
   bool prefers_single_copy(std::size_t size) {
-    return size > limit_ && ++longer_messages_ % probe_interval != 0;
+    if (size <= limit_ || limit_ >= near_limit) return false;
+    if (++longer_messages_ * limit_ < probe_interval * size) return true;
+    longer_messages_ = 0;
+    return false;
   }
 
  private:
@@ -46,7 +55,7 @@ class CopyGauge {
 
   Duration fixed_cost_{};
   std::size_t limit_ = least_limit;
-  std::uint32_t longer_messages_ = 0;
+  std::size_t longer_messages_ = 0;
 };
 
 }  // namespace weft::lane

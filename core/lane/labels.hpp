@@ -26,6 +26,8 @@ class Labels {
     free_.push_back(label & index_mask);
   }
 
+  std::uint32_t count() const { return size_ - free_.size(); }
+
   T* find(std::uint32_t label) const {
     const std::uint32_t index = label & index_mask;
     return index < size_ && slots_[index].label == label ? slots_[index].object : nullptr;

@@ -7,6 +7,8 @@ namespace {
 
 /// A link that is down fails the queue pair again with every send.
 constexpr Duration recovery_interval = std::chrono::milliseconds(20);
+constexpr std::size_t first_datagram_buffers = 64;
+constexpr std::size_t first_frame_buffers = 16;
 
 }  // namespace
 
@@ -14,6 +16,8 @@ Rail::Rail(std::uint8_t index, verbs::Port port, Context context)
     : context_(std::move(context)),
       port_(std::move(port)),
       cache_(memory::RegistrationCache::of(port_.device)),
+      datagram_pool_(*port_.device, *cache_, datagram_buffer_size),
+      frame_pool_(*port_.device, *cache_, max_frame_size),
       datagrams_(index, port_) {}
 
 Result<std::unique_ptr<Rail>> Rail::open(std::uint8_t index, verbs::Port port, Context context) {
@@ -68,18 +72,22 @@ Result<> Rail::reserve_number() {
 Result<> Rail::listen() {
   if (listens()) return {};
   Result<> made;
-  if (!pool_) made = verbs::move_into(pool_, BufferPool::create(*port_.device, *cache_));
+  if (datagram_pool_.empty()) made = datagram_pool_.add_slab(first_datagram_buffers);
   if (made) made = reserve_number();
   if (!made) return made;
+  // Enough for connections to work, should registering fail later. A shortage shows at the first.
+  if (const LaneSet& lanes = context_.settings.lanes;
+      frame_pool_.empty() && (lanes.rc || lanes.xrc))
+    std::ignore = frame_pool_.add_slab(first_frame_buffers);
   completions_.arm_for_solicited();
-  datagrams_.start(*pool_);
+  datagrams_.start(datagram_pool_);
   connected_ = std::make_unique<ConnectedLane>(
-      RailResources{port_, context_.settings, completions_.get(), channel_, xrc_domain_, *pool_,
-                    context_.events, context_.statistics});
+      RailResources{port_, context_.settings, completions_.get(), channel_, xrc_domain_,
+                    frame_pool_, context_.events, context_.statistics});
   return {};
 }
 
-// The pool stays, since unacknowledged datagrams are sent again from its buffers.
+// The pools stay, since unacknowledged datagrams are sent again from their buffers.
 void Rail::close_queues() {
   connected_.reset();
   datagrams_.close();

@@ -43,7 +43,10 @@ class Rail {
   Result<> reserve_number();
   Result<> listen();
   bool listens() const { return connected_ != nullptr; }
-  bool lacks_buffers() const { return pool_ && pool_->is_exhausted(); }
+  /// Whether a frame may be waiting for a peer's count. Asking clears it.
+  bool needs_counts() {
+    return (listens() && connected_->take_credit_stall()) || frame_pool_.is_exhausted();
+  }
   /// Needs all connections ended. A broken rail may then listen again.
   void close_queues();
 
@@ -120,7 +123,8 @@ class Rail {
   Context context_;
   verbs::Port port_;
   std::shared_ptr<memory::RegistrationCache> cache_;
-  std::unique_ptr<BufferPool> pool_;
+  BufferPool datagram_pool_;
+  BufferPool frame_pool_;
   verbs::XrcDomain xrc_domain_;
   verbs::CompletionChannel channel_;
   verbs::CompletionQueue completions_;

@@ -19,7 +19,7 @@ void ReceiveQueue::add_slots(std::uint32_t depth) {
     if (buffer == nullptr) break;
     slots_.push_back(
         {.segment = {.addr = reinterpret_cast<std::uintptr_t>(buffer->data + options_.offset),
-                     .length = static_cast<std::uint32_t>(Buffer::capacity - options_.offset),
+                     .length = static_cast<std::uint32_t>(pool_.buffer_size() - options_.offset),
                      .lkey = buffer->local_key},
          .buffer = buffer});
   }

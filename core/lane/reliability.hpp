@@ -96,6 +96,8 @@ class ReliableSender {
   /// When on_time next matters; valid after on_time.
   Time deadline() const { return idle() ? never : probe_at_; }
 
+  /// Whether a probe is unanswered.
+  bool is_overdue() const { return silent_probes_ != 0; }
   /// Whether the latest probe is the one after about a quarter of a second without an answer.
   bool has_just_fallen_silent() const { return silent_probes_ == 12; }
   /// Packets now take another path: all that are in flight count as lost.

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "core/lane/credits.hpp"
 #include "core/lane/lane.hpp"
 #include "core/lane/rdma_queue.hpp"
 #include "core/lane/replay_log.hpp"
@@ -63,7 +64,9 @@ struct ConnectedLink : Link {
   std::uint32_t rdma_requests = 0;      ///< In flight.
   std::uint32_t rdma_writes = 0;        ///< Among those.
   std::uint32_t uncounted_buffers = 0;  ///< Sent since the peer was last asked for its count.
-  bool wants_count = false;             ///< The next frame asks.
+  std::uint32_t window = Credits::first_window;  ///< What the peer allows this side.
+  Credits::Account account;                      ///< What this side allows the peer.
+  bool wants_count = false;                      ///< The next frame asks.
 };
 
 }  // namespace weft::lane

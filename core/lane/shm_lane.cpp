@@ -11,6 +11,8 @@ namespace {
 constexpr std::size_t max_polled_rings = 8;
 /// So that a few stalled receivers cannot take the whole pool.
 constexpr std::uint32_t max_loans = shm::pool_buffers / 4;
+/// Seeing which loans are over costs a cache miss, so a few are left to add up.
+constexpr std::uint32_t unchecked_loans = 4;
 constexpr std::uint32_t frames_per_timing = 4;
 constexpr Duration grace_period = std::chrono::microseconds(500);
 constexpr Duration review_period = std::chrono::milliseconds(1);
@@ -53,7 +55,7 @@ void ShmLane::reclaim(ShmLink& link) {
 }
 
 bool ShmLane::can_lend(ShmLink& link) {
-  reclaim(link);
+  if (link.loans.size() >= unchecked_loans) reclaim(link);
   if (link.loans.size() >= max_loans) return false;
   if (free_buffers_.empty()) {
     for (ShmLink* other : by_ring_) {

@@ -13,7 +13,7 @@ struct Signal {
     leave,           ///< Please finish your connection `subject` to me.
     goodbye,         ///< My endpoint is closing.
     count_request,   ///< How many of my frames from connections have you handled?
-    count,           ///< `value` of them.
+    count,           ///< `value` of them, and you may have `subject` long ones uncounted.
     resume_request,  ///< Handle no more from connection `subject`, and give the final count.
     resume,          ///< The final count is `value`.
     inquiry,         ///< Has process `subject` on your node, with endpoint `value`, ended?

@@ -50,6 +50,7 @@ Arrival UdLane::on_datagram(ByteView bytes, const UdQueuePair& queue) {
   if (datagram.introduction != nullptr) [[unlikely]]
     flow.details = load<Introduction>(datagram.introduction).details;
 
+  if (header.kind != DatagramKind::reset && !on_progress(flow, header.expected)) return {};
   Arrival arrival;
   const std::byte* body = datagram.body.data();
   switch (header.kind) {
@@ -93,7 +94,6 @@ bool UdLane::on_progress(UdFlow& flow, Sequence expected) {
 
 Arrival UdLane::on_sequenced(UdFlow& flow, const Datagram& datagram, ByteView bytes) {
   const DatagramHeader& header = datagram.header;
-  if (!on_progress(flow, header.expected)) return {};
   const bool asks = (header.flags & DatagramHeader::wants_acknowledgement) != 0;
   const bool is_next =
       flow.receiver.on_packet({nullptr, header.sequence, header.number, asks}, bytes);
@@ -111,8 +111,7 @@ Arrival UdLane::deliver(UdFlow& flow, const Datagram& datagram) {
     return {};
   }
   // What is cut off here makes the frame malformed, which fails its sender.
-  const ByteView kept =
-      body.first(std::min(body.size(), Buffer::capacity + 1 - flow.pieces.size()));
+  const ByteView kept = body.first(std::min(body.size(), max_frame_size + 1 - flow.pieces.size()));
   flow.pieces.insert(flow.pieces.end(), kept.begin(), kept.end());
   if (datagram.header.kind == DatagramKind::piece) return {};
   joined_ = std::exchange(flow.pieces, {});

@@ -15,6 +15,7 @@ UdFlow& UdLane::open(const EndpointAddress& peer) {
 
 void UdLane::set_path(UdFlow& flow, UdQueuePair& queue, const PortEntry& remote) {
   flow.queue = &queue;
+  queue.expect_peers(flows_.size());
   flow.destination = UdQueuePair::Destination(remote);
   flow.sender.on_new_path();
   if (flow.sender.has_lost()) add_to_backlog(flow);
@@ -52,10 +53,10 @@ Frame UdLane::reserve(UdFlow& flow, FrameRequest) {
   return {staged->data + header_size(flow), flow.mtu - header_size(flow)};
 }
 
-void UdLane::send_staged(UdFlow& flow, DatagramKind kind, std::size_t size) {
+void UdLane::send_staged(UdFlow& flow, DatagramKind kind, std::size_t size, bool is_urgent) {
   Buffer& buffer = flow.queue->take_staged();
   const Transmission sent = flow.sender.send(&buffer);
-  const bool asks = sent.wants_acknowledgement || kind == DatagramKind::signal;
+  const bool asks = sent.wants_acknowledgement || is_urgent;
   write_header(flow, buffer.data,
                {.kind = kind,
                 .flags = asks ? DatagramHeader::wants_acknowledgement : std::uint8_t{0},
@@ -65,6 +66,7 @@ void UdLane::send_staged(UdFlow& flow, DatagramKind kind, std::size_t size) {
   buffer.size = header_size(flow) + size;
   flow.queue->send(flow.destination, buffer);
   start_timer(flow);
+  deferral_.on_frame_sent();
 }
 
 void UdLane::send_by(UdQueuePair& queue, UdQueuePair::Destination& destination, UdFlow& flow,
@@ -72,6 +74,7 @@ void UdLane::send_by(UdQueuePair& queue, UdQueuePair::Destination& destination, 
   std::array<std::byte, sizeof header + sizeof self_ + std::max(management_size, sizeof(PathProbe))>
       bytes;
   static_assert(sizeof bytes <= 512, "it must fit the least MTU");
+  header.expected = flow.receiver.piggyback();
   std::byte* next = write_header(flow, bytes.data(), header);
   copy_bytes(next, body.data(), body.size());
   queue.send_copy(destination, {bytes.data(), next + body.size()}, flags);
@@ -97,6 +100,7 @@ void UdLane::repeat(UdFlow& flow) {
   buffer.data[offsetof(DatagramHeader, flags)] |= std::byte{DatagramHeader::wants_acknowledgement};
   store(buffer.data + offsetof(DatagramHeader, number), again.number);
   flow.queue->send(flow.destination, buffer);
+  deferral_.on_loss();
   ++flow.retransmits;
   ++statistics_.retransmits;
 }
@@ -112,8 +116,10 @@ bool UdLane::flush(UdFlow& flow) {
   while (!flow.signals.empty() && flow.sender.can_send_urgent()) {
     Buffer* staged = queue.stage();
     if (staged == nullptr) break;
-    store(staged->data + header_size(flow), flow.signals.pop());
-    send_staged(flow, DatagramKind::signal, sizeof(Signal));
+    const Signal signal = flow.signals.pop();
+    store(staged->data + header_size(flow), signal);
+    // The disconnection that follows a `drained` brings its acknowledgement.
+    send_staged(flow, DatagramKind::signal, sizeof signal, signal.code != Signal::Code::drained);
   }
   return !flow.sender.has_lost() && flow.signals.empty();
 }
@@ -140,16 +146,25 @@ bool UdLane::progress(FrameSink& visit) {
 
 void UdLane::run_timers(Time now) {
   earliest_ = never;
+  deferral_.on_time(now, flows_.size());
+  const auto probe_time = [&](const UdFlow& flow) {
+    return flow.is_awaited ? flow.sender.deadline() : deferral_.of_probe(flow.sender.deadline());
+  };
+  const auto acknowledgement_time = [&](const UdFlow& flow) {
+    return deferral_.of_acknowledgement(flow.receiver.deadline());
+  };
+  // A timer that has not started has no time yet.
+  const auto is_due = [&](Time time) { return time <= now || time == never; };
   std::size_t count = 0;
   for (auto next = timed_.begin(); next != timed_.end(); ++count) {
     UdFlow& flow = *next++;
-    if (const auto probe = flow.sender.on_time(now)) {
+    if (const auto probe = is_due(probe_time(flow)) ? flow.sender.on_time(now) : std::nullopt) {
       send(flow, DatagramKind::probe, {}, *probe);
       if (flow.sender.has_just_fallen_silent()) events_.silences.push_back({flow.owner});
     }
-    flow.receiver.on_time(now);
+    if (is_due(acknowledgement_time(flow))) flow.receiver.on_time(now);
     if (flow.receiver.must_acknowledge() && !flush(flow)) add_to_backlog(flow);
-    earliest_ = std::min({earliest_, flow.sender.deadline(), flow.receiver.deadline()});
+    earliest_ = std::min({earliest_, probe_time(flow), acknowledgement_time(flow)});
     if (flow.sender.idle() && !flow.receiver.owes_acknowledgement()) flow.timed.unlink();
   }
   // Keeps the scan to a small share of the time however many flows are busy.

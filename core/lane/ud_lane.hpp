@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "core/base/intrusive.hpp"
+#include "core/lane/deferral.hpp"
 #include "core/lane/events.hpp"
 #include "core/lane/lane.hpp"
 #include "core/lane/ud_queue_pair.hpp"
@@ -26,6 +27,8 @@ struct UdFlow : Link {
   std::optional<EndpointDetails> details;  ///< The peer's, once it has introduced itself.
   bool introduced = false;                 ///< The peer has our introduction.
   bool heard = false;                      ///< Set by any datagram; the layer above clears it.
+  bool is_awaited =
+      false;  ///< Frames are held until it is acknowledged, so its probes are not put off.
   bool closed = false;
   std::uint32_t mtu = 0;
   std::uint64_t retransmits = 0;
@@ -34,6 +37,8 @@ struct UdFlow : Link {
 
   /// Whether the peer's software has handled all that was sent.
   bool acknowledged() const { return sender.idle() && signals.empty(); }
+  /// Whether it should have by now.
+  bool is_overdue() const { return sender.is_overdue() || !signals.empty(); }
 };
 
 /// Reliable frames and signals, and unreliable control messages, to any number of peers over the
@@ -94,7 +99,7 @@ class UdLane {
     return sizeof(DatagramHeader) + (flow.introduced ? 0 : sizeof(Introduction));
   }
   std::byte* write_header(UdFlow& flow, std::byte* to, DatagramHeader header) const;
-  void send_staged(UdFlow& flow, DatagramKind kind, std::size_t size);
+  void send_staged(UdFlow& flow, DatagramKind kind, std::size_t size, bool is_urgent = false);
   void send(UdFlow& flow, DatagramKind kind, ByteView body, TransmissionNumber number = {}) {
     send_by(*flow.queue, flow.destination, flow, {.kind = kind, .number = number}, body);
   }
@@ -126,6 +131,7 @@ class UdLane {
   List<UdFlow, &UdFlow::backlogged> backlogged_;
   List<UdFlow, &UdFlow::deliverable> deliverable_;
   std::vector<std::byte> joined_;  // The last frame that came in pieces.
+  Deferral deferral_;
   Time next_timers_;
   Time earliest_ = never;
 };

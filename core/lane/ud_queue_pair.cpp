@@ -5,6 +5,7 @@ namespace {
 
 constexpr verbs::QKey lane_qkey{0x57454654};  // "WEFT"
 constexpr std::uint32_t first_receive_depth = 48;
+constexpr std::size_t receives_per_peer = 4;
 constexpr std::uint32_t datagram_inline_wish = 188;  // With its address, a 256-byte request.
 constexpr std::uint64_t datagram_signal_interval = 16;
 /// Puts the payload, which follows the route header, at the start of a cache line.
@@ -36,6 +37,12 @@ void UdQueuePair::start(BufferPool& pool) {
   receives_->grow_to(first_receive_depth);
   retiring_.reserve(send_depth);
   failed_ = queue_pair_.state() != IBV_QPS_RTS;
+}
+
+void UdQueuePair::expect_peers(std::size_t count) {
+  if (receives_ && receives_->depth() < receives_per_peer * count) {
+    receives_->grow_to(receives_->depth() * 3 / 2);
+  }
 }
 
 void UdQueuePair::close() {

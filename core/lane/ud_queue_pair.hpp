@@ -36,6 +36,8 @@ class UdQueuePair {
   Result<> open(ibv_cq* completions);
   void start(BufferPool& pool);
   void close();
+  /// Posts enough receives for so many peers to send at the same time.
+  void expect_peers(std::size_t count);
   /// 0 while it is closed.
   verbs::QpNumber number() const { return queue_pair_ ? queue_pair_.number() : verbs::QpNumber{}; }
   /// The port has another address, so every address handle is made anew.

@@ -37,7 +37,11 @@ std::shared_ptr<RegistrationCache> RegistrationCache::create(std::shared_ptr<ver
 }
 
 RegistrationCache::RegistrationCache(std::shared_ptr<verbs::Device> device, std::size_t capacity)
-    : device_(std::move(device)), capacity_(capacity) {}
+    : device_(std::move(device)),
+      capacity_(capacity),
+      relaxed_ordering_(process_settings().value_or(Settings{}).relaxed_ordering
+                            ? IBV_ACCESS_RELAXED_ORDERING
+                            : 0) {}
 
 RegistrationCache::~RegistrationCache() { release_idle(); }
 
@@ -149,7 +153,8 @@ AddressRange RegistrationCache::widen(AddressRange range, Use use, AddressRange 
 
 Result<verbs::MemoryRegion> RegistrationCache::pin(AddressRange range, Use use) const {
   unsigned access = use == Use::source ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_LOCAL_WRITE;
-  if (use == Use::region) access |= IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+  access |=
+      use == Use::region ? IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE : relaxed_ordering_;
   return verbs::MemoryRegion::create(*device_, reinterpret_cast<void*>(range.begin), range.size(),
                                      access);
 }

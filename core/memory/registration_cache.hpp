@@ -61,6 +61,9 @@ class RegistrationCache : public std::enable_shared_from_this<RegistrationCache>
     std::size_t cached_bytes = 0;
   };
   Counters counters() const;
+  /// The access flag for memory that is read only after a completion, or 0. It lets the HCA's
+  /// writes pass each other on PCIe. A region has no such completion, and keeps their order.
+  unsigned relaxed_ordering() const { return relaxed_ordering_; }
 
  private:
   friend class Registration;
@@ -97,6 +100,7 @@ class RegistrationCache : public std::enable_shared_from_this<RegistrationCache>
 
   const std::shared_ptr<verbs::Device> device_;
   const std::size_t capacity_;
+  unsigned relaxed_ordering_;
   const std::uint64_t generation_ = service::process_generation();
 
   mutable std::mutex mutex_;

@@ -6,6 +6,7 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
@@ -103,6 +104,7 @@ Result<> UnmapMonitor::start() {
       },
       this);
   if (!thread) return fail(thread);
+  ::madvise(probe_.data(), page, MADV_DONTNEED);  // The first event, for read_events to learn from.
   return {};
 }
 
@@ -113,13 +115,18 @@ bool UnmapMonitor::watch(AddressRange pages) const {
 
 // The probe is a page of our own: on the application's pages the call would split huge pages and
 // flush TLBs, and kernels before 5.19 could then copy a pinned page at its next write.
-bool UnmapMonitor::settle() const {
+int UnmapMonitor::ask_kernel(std::size_t probe_size) const {
   uffdio_writeprotect request{
-      .range = {reinterpret_cast<std::uintptr_t>(probe_.data()), probe_.size()},
+      .range = {reinterpret_cast<std::uintptr_t>(probe_.data()), probe_size},
       .mode = UFFDIO_WRITEPROTECT_MODE_DONTWAKE};
+  return ::ioctl(events_.get(), UFFDIO_WRITEPROTECT, &request) == 0 ? 0 : errno;
+}
+
+bool UnmapMonitor::settle() const {
+  const bool is_quick = checks_changes_first_.load(std::memory_order_relaxed);
   for (int attempts = 16; attempts > 0; --attempts) {
-    if (::ioctl(events_.get(), UFFDIO_WRITEPROTECT, &request) == 0) return true;
-    if (errno != EAGAIN) break;
+    const int error = ask_kernel(is_quick ? 0 : probe_.size());
+    if (error != EAGAIN) return error == (is_quick ? EINVAL : 0);
     ::sched_yield();
   }
   return false;
@@ -138,11 +145,16 @@ Descriptor UnmapMonitor::change_signal() const {
 }
 
 // Ends only if the host program closes the descriptor; settle() then fails for good.
+//
+// Kernels so far look for changes in flight before they refuse an empty range, which takes less
+// than half the time of a valid one. That is no promise, so it is tried while the first event
+// waits.
 void UnmapMonitor::read_events() {
   pollfd readable{.fd = events_.get(), .events = POLLIN};
   for (;;) {
     if (::poll(&readable, 1, -1) < 0) continue;
-    if (readable.revents != POLLIN) return;
+    if (readable.revents != POLLIN) return checks_changes_first_.store(false);
+    if (change_count_ == 0) checks_changes_first_.store(ask_kernel(0) == EAGAIN);
     {
       const std::lock_guard lock(mutex_);
       uffd_msg event;

@@ -14,6 +14,7 @@
 // One way to replace pages raises no event at all: shmat with SHM_REMAP.
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -52,11 +53,14 @@ class UnmapMonitor {
 
  private:
   Result<> start();
+  /// 0 or an errno, which is EAGAIN while a change is in flight.
+  int ask_kernel(std::size_t probe_size) const;
   void read_events();
 
   Descriptor events_;
   Descriptor signal_;
   Mapping probe_;
+  std::atomic<bool> checks_changes_first_{false};
 
   std::mutex mutex_;  // Nothing allocates or frees while holding it.
   std::array<AddressRange, 1024> changes_;

@@ -26,7 +26,8 @@ void Connector::want_stripes(Peer& peer) {
   const std::vector<Path> plan =
       parts_.paths.stripes_for(peer, main->path, parts_.self.endpoint < peer.address.endpoint, now);
   for (Connection* stripe : peer.connections.stripes) {
-    if (stripe->path.shares_a_port_with(main->path)) table_.close(*stripe);
+    const bool is_planned = std::ranges::count(plan, stripe->path) != 0;
+    if (!is_planned && stripe->path.shares_a_port_with(main->path)) table_.close(*stripe);
   }
   for (std::size_t place = peer.connections.stripes.size(); place < plan.size(); ++place) {
     const auto is_new = [&](Path path) {
@@ -151,8 +152,12 @@ void Connector::advance(Connection& connection) {
         break;
     }
   }
-  if (peer.connections.outbound == &connection) parts_.peers.choose_outlet(peer);
-  if (connection.traffic.outbound() == LaneSwitch::Outbound::held) table_.schedule(connection);
+  const bool is_held = connection.traffic.outbound() == LaneSwitch::Outbound::held;
+  if (peer.connections.outbound == &connection) {
+    parts_.peers.choose_outlet(peer);
+    flow.is_awaited = is_held && !closing_;
+  }
+  if (is_held) table_.schedule(connection);
 }
 
 // False if the peer should stay in the queue.

@@ -32,7 +32,7 @@ Result<> Handshake::listen(const lane::EndpointAddress& self) {
   if (self.offers(Lane::rc)) services.push_back(Service::rc);
   if (self.offers(Lane::xrc)) services.push_back(Service::xrc);
   const std::size_t stripes =
-      services.empty() ? 0 : std::min(rails_.size(), memory::max_stripes) - 1;
+      services.empty() ? 0 : std::clamp<std::size_t>(rails_.size(), 2, memory::max_stripes) - 1;
   for (std::size_t place = 0; place < stripes; ++place) services.push_back(stripe_service(place));
   for (const Service service : services) {
     auto listener = cm_.listen(service);

@@ -36,7 +36,7 @@ void Liveness::check(Peer& peer, Duration elapsed) {
   Silence& silence = peer.silence;
   const Reach& reach = peer.reach;
   const bool awaited = std::exchange(silence.awaited, false) || peer.recovery.replay.holds() ||
-                       (reach.flow != nullptr && !reach.flow->acknowledged());
+                       (reach.flow != nullptr && reach.flow->is_overdue());
   bool heard = peer.outlet == Outlet::self;
   if (reach.shm != nullptr) heard |= std::exchange(reach.shm->heard, false);
   if (reach.flow != nullptr) heard |= std::exchange(reach.flow->heard, false);

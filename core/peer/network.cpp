@@ -4,7 +4,7 @@ namespace weft::peer {
 namespace {
 
 constexpr std::uint32_t rounds_that_a_rail_stays_busy = 1 << 14;
-constexpr Duration count_request_interval = std::chrono::milliseconds(10);
+constexpr Duration count_patience = std::chrono::milliseconds(5);
 
 }  // namespace
 
@@ -174,17 +174,19 @@ void Network::review_rails(Time now) {
 }
 
 void Network::tick(Time now) {
-  bool lacks_buffers = false;
+  bool needs_counts = false;
   for (std::size_t i = 0; i < rails_->size(); ++i) {
     (*rails_)[i].tick(now);
-    lacks_buffers |= (*rails_)[i].lacks_buffers();
+    needs_counts |= (*rails_)[i].needs_counts();
   }
   ud_.tick(now);
   handle_events(now);
   upper_->connector.tick(now);
-  if (lacks_buffers && now >= next_count_request_) {
-    next_count_request_ = now + count_request_interval;
-    upper_->replayer.ask_for_counts(true);
+  // Counts come unasked, unless they are lost or the peer is slow.
+  if (needs_counts && next_count_request_ == never) next_count_request_ = now + count_patience;
+  if (now >= next_count_request_) {
+    next_count_request_ = never;
+    if (needs_counts) upper_->replayer.ask_for_buffers();
   }
 }
 
@@ -192,7 +194,7 @@ void Network::housekeep(Time now) {
   handle_events(now);
   rails_->housekeep();
   upper_->connector.housekeep(now);
-  upper_->replayer.ask_for_counts(false);
+  upper_->replayer.ask_idle_peers(now);
 }
 
 std::vector<int> Network::descriptors() {

@@ -74,7 +74,7 @@ class Network {
   std::unique_ptr<lane::RailSet> rails_;
   std::unique_ptr<Upper> upper_;
   std::uint32_t busy_rounds_ = 0;  // For which the other rails are still polled in each.
-  Time next_count_request_;
+  Time next_count_request_ = never;
 };
 
 }  // namespace weft::peer

@@ -7,6 +7,8 @@
 namespace weft::peer {
 namespace {
 
+/// In Gb/s. One queue pair reads at most about 300, so a lone port this fast gets a second.
+constexpr unsigned beyond_one_queue_pair = 400;
 /// A peer that no path reaches for this long may be cut off by a fault that no port reports.
 constexpr Duration patience_before_waking = std::chrono::seconds(1);
 /// How long a path that is silent, though both its ports are up, is left alone.
@@ -126,7 +128,10 @@ void PathManager::send_probe(Peer& peer, Path path, const lane::PortEntry& to, s
 
 std::vector<Path> PathManager::stripes_for(Peer& peer, Path main, bool is_lower, Time now) {
   const Ports own = rails_.table().ports();
-  if (std::ranges::count(own, RailRole::active, &lane::PortEntry::role) < 2) return {};
+  if (std::ranges::count(own, RailRole::active, &lane::PortEntry::role) < 2) {
+    return own[main.local].gigabits >= beyond_one_queue_pair ? std::vector{main}
+                                                             : std::vector<Path>{};
+  }
   if (!peer.paths) search(peer, now);
   Paths& paths = *peer.paths;
   std::vector<Path> stripes =

@@ -8,6 +8,8 @@ namespace {
 
 using Code = lane::Signal::Code;
 
+constexpr Duration idle_log_life = std::chrono::seconds(5);
+
 std::uint64_t count_received(const Peer& peer) {
   const Connections& connections = peer.connections;
   return (connections.inbound != nullptr ? connections.inbound->link.received
@@ -39,7 +41,10 @@ void Replayer::on_writes_lost(Peer& peer, std::uint32_t serial) {
 void Replayer::on_signal(Peer& peer, const lane::Signal& signal) {
   lane::UdFlow& flow = *peer.reach.flow;
   if (signal.code == Code::count_request) {
-    ud_.hint(flow, {Code::count, 0, count_received(peer)});
+    const Connection* inbound = peer.connections.inbound;
+    const std::uint32_t window =
+        inbound != nullptr ? inbound->link.account.window : lane::Credits::first_window;
+    ud_.hint(flow, {Code::count, window, count_received(peer)});
   } else if (signal.code == Code::resume_request) {
     ud_.signal(flow, {Code::resume, signal.subject, count_received(peer)});
   } else if (signal.code == Code::sever) {
@@ -50,6 +55,8 @@ void Replayer::on_signal(Peer& peer, const lane::Signal& signal) {
     resume(peer, signal);
   } else if (!peer.recovery.replay.on_count(count_in(signal))) {
     refuse(peer);
+  } else if (peer.connections.link != nullptr) {
+    peer.connections.link->window = signal.subject;
   }
 }
 
@@ -95,10 +102,19 @@ bool Replayer::progress() {
   return sent;
 }
 
-void Replayer::ask_for_counts(bool only_for_buffers) {
+void Replayer::ask_for_buffers() {
   for (const auto& peer : peers_.all()) {
-    const lane::ReplayLog& log = peer->recovery.replay.log();
-    if (only_for_buffers ? log.buffers() != 0 : !log.empty()) {
+    if (peer->recovery.replay.log().buffers() != 0)
+      ud_.hint(*peer->reach.flow, {Code::count_request});
+  }
+}
+
+// A connection that is in use asks by itself.
+void Replayer::ask_idle_peers(Time now) {
+  for (const auto& peer : peers_.all()) {
+    const Connection* outbound = peer->connections.outbound;
+    if (outbound != nullptr && !outbound->link.log->empty() &&
+        now >= outbound->idle_since + idle_log_life) {
       ud_.hint(*peer->reach.flow, {Code::count_request});
     }
   }

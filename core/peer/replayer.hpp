@@ -23,8 +23,10 @@ class Replayer {
   bool has_work() const { return !replaying_.empty(); }
   /// True if it sent anything.
   bool progress();
-  /// Asks for the counts that would free memory, since an idle connection asks for none.
-  void ask_for_counts(bool only_for_buffers);
+  /// These ask for counts: the peers whose frames hold buffers, or whose connections have long been
+  /// idle.
+  void ask_for_buffers();
+  void ask_idle_peers(Time now);
 
  private:
   void resume(Peer& peer, const lane::Signal& signal);

@@ -24,6 +24,10 @@ class SingleCopy {
   static bool is_faster(const Peer& peer, std::size_t size) {
     return peer.outlet == Outlet::shm && peer.reach.shm->prefers_single_copy(size);
   }
+  /// The same for a message from the peer, if the way back is any guide.
+  static bool is_faster_from(const Peer& peer, std::size_t size) {
+    return peer.reach.shm->gauge.prefers_single_copy(size);
+  }
   static bool reaches(const Peer& peer) {
     return peer.reach.shm != nullptr && peer.reach.shm->can_copy;
   }

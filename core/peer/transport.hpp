@@ -43,6 +43,23 @@ class Transport {
   lane::Frame reserve(Peer& peer, lane::FrameRequest request);
   void commit(Peer& peer, std::size_t size);
 
+  /// While it lives, frames to a connected peer leave a few at a time. No other may be sent.
+  class Chain {
+   public:
+    explicit Chain(Peer& peer)
+        : link_(peer.outlet == Outlet::connection ? peer.connections.link : nullptr) {
+      if (link_ != nullptr) link_->lane->begin_chain();
+    }
+    Chain(const Chain&) = delete;
+    Chain& operator=(const Chain&) = delete;
+    ~Chain() {
+      if (link_ != nullptr) link_->lane->end_chain(*link_);
+    }
+
+   private:
+    lane::ConnectedLink* link_;
+  };
+
   /// A link is owned by its Peer.
   template <lane::FrameVisitor Visit>
   [[gnu::always_inline]] bool poll(Visit& visit) {

@@ -8,13 +8,12 @@ Operation operation_of_send(Flags flags) {
 }
 
 // In a ring, the receiver spins on the first cache line, which is therefore written last.
-void write_whole_payload(std::byte* to, const Scatter& source) {
-  const std::size_t size = source.size();
-  if (!source.contiguous() || size > lane::ShmLane::longest_in_ring)
-    return source.gather(0, size, to);
-  if (size <= max_short_copy) return copy_short(to, source.start(), size);
-  copy_mostly_short(to + max_short_copy, source.start() + max_short_copy, size - max_short_copy);
-  std::memcpy(to, source.start(), max_short_copy);
+void write_whole_payload(std::byte* to, ByteView bytes) {
+  const std::size_t size = bytes.size();
+  if (size > lane::ShmLane::longest_in_ring) return void(std::memcpy(to, bytes.data(), size));
+  if (size <= max_short_copy) return copy_short(to, bytes.data(), size);
+  copy_mostly_short(to + max_short_copy, bytes.data() + max_short_copy, size - max_short_copy);
+  std::memcpy(to, bytes.data(), max_short_copy);
 }
 
 }  // namespace
@@ -57,11 +56,31 @@ Status EagerSender::send(Partner& peer, const Send& send, const Scatter& source)
   return Status::ok;
 }
 
+bool EagerSender::send_now(Partner& peer, Flags flags, ByteView bytes, std::uint64_t tag,
+                           std::uint64_t data) {
+  const std::size_t size = sizeof(Envelope) + bytes.size();
+  if (peer.backlog.is_linked() || peer.outlet == peer::Outlet::none || peer.is_full ||
+      bytes.size() > rendezvous_.eager_limit(peer)) {
+    return false;
+  }
+  const lane::Frame frame = transport_.reserve(peer, {size, sizeof(Envelope)});
+  if (frame.size() < size) return false;
+  write_whole_payload(frame.data() + sizeof(Envelope), bytes);
+  store_envelope(frame.data(), flags, bytes.size(), tag, data);
+  count(peer, bytes.size());
+  transport_.commit(peer, size);
+  return true;
+}
+
 bool EagerSender::send_whole(Partner& peer, const Send& send, const Scatter& source,
                              TransferId id) {
   const std::size_t size = sizeof(Envelope) + source.size();
   const auto write = [&](std::byte* to) {
-    write_whole_payload(to + sizeof(Envelope), source);
+    if (source.contiguous()) {
+      write_whole_payload(to + sizeof(Envelope), {source.start(), source.size()});
+    } else {
+      source.gather(0, source.size(), to + sizeof(Envelope));
+    }
     store_envelope(to, send.flags, source.size(), send.tag, send.data, id);
     count(peer, source.size());
   };

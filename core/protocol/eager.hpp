@@ -42,6 +42,8 @@ class EagerSender {
     write(peer.queued.append_within_capacity(packet_size));
     return true;
   }
+  /// Writes a message that is too long to inject, if one frame takes it now. It has no completion.
+  bool send_now(Partner& peer, Flags flags, ByteView bytes, std::uint64_t tag, std::uint64_t data);
   /// Any message. Its bytes are those of `source`.
   Status send(Partner& peer, const Send& send, const Scatter& source);
   void end_burst() { last_addressee_ = nullptr; }

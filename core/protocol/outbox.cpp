@@ -8,6 +8,8 @@ namespace {
 constexpr std::size_t max_queued_injects = 1024;
 /// Bounds one peer's turn, so that a long transfer keeps neither other peers nor arrivals waiting.
 constexpr int frames_per_turn = 32;
+/// These leave one by one, so that the wire has work while the later ones are copied.
+constexpr int unchained_frames = 4;
 
 std::size_t ranges_on_wire(const Outgoing& transfer) {
   return transfer.head.purpose == Purpose::reply ? 0 : transfer.ranges.count;
@@ -148,7 +150,9 @@ bool Outbox::flush() {
 }
 
 bool Outbox::flush(Partner& peer) {
+  std::optional<peer::Transport::Chain> chain;
   for (int frames = 0; frames < frames_per_turn; ++frames) {
+    if (frames == unchained_frames) chain.emplace(peer);
     const std::size_t lead =
         peer.outgoing.empty() ? 0 : peer.queued.size() + size_of_header(peer.outgoing.front());
     const lane::Frame frame = transport_.reserve(peer, {wanted_by(peer), lead});

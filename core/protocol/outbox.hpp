@@ -48,6 +48,7 @@ class Outbox {
   }
   void end(Outgoing& transfer, Status status);
 
+  bool has_transfers() const { return !transfers_.empty(); }
   bool has_backlog() const { return !backlog_.empty(); }
   /// True if anything was sent.
   bool flush();

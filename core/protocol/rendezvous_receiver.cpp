@@ -35,7 +35,6 @@ void RendezvousReceiver::begin(Incoming& transfer, TransferId request, std::uint
 
   if (allows_single_copy(peer, remote)) {
     transfer.stage = Incoming::Stage::copying;
-    invite_to_share(transfer);
     copying_.push_back(transfer);
   } else if (peer.reach.connection_lane) {
     transfer.stage = Incoming::Stage::reading;
@@ -92,13 +91,22 @@ bool RendezvousReceiver::copy_now(Partner& peer, const Packet& request, std::byt
   return true;
 }
 
-void RendezvousReceiver::invite_to_share(Incoming& transfer) {
+// A process that is sending too takes its peer to be as busy, as in a halo exchange. Sharing would
+// then only add system calls, and leave half of the bytes in the wrong core's cache.
+void RendezvousReceiver::plan_copy(Incoming& transfer) {
   // Only messages: a region could be withdrawn while the other process copies.
   const Operation operation = transfer.completion.operation;
   if (transfer.length < least_shared_copy ||
       (operation != Operation::receive && operation != Operation::tagged_receive)) {
     return;
   }
+  if (!outbox_.has_transfers()) return invite_to_share(transfer);
+  if (SingleCopy::is_faster_from(*transfer.peer, transfer.length)) return;
+  transfer.hook.unlink();
+  clear_to_send(transfer);
+}
+
+void RendezvousReceiver::invite_to_share(Incoming& transfer) {
   transfer.ticket = transport_.single_copy().issue_ticket();
   if (transfer.ticket == 0) return;
   const std::uint64_t offset = own_part(transfer);
@@ -145,6 +153,7 @@ bool RendezvousReceiver::on_shared(Partner& peer, const Control& shared) {
 
 bool RendezvousReceiver::make_copies() {
   if (copying_.empty()) return false;
+  for (auto next = copying_.begin(); next != copying_.end();) plan_copy(*next++);
   List<Incoming, &Incoming::hook> shared;
   while (!copying_.empty()) {
     Incoming& transfer = copying_.front();

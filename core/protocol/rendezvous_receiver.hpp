@@ -8,9 +8,9 @@ class TransferReceiver;
 
 /// The receiving side of the protocol in rendezvous_sender.hpp.
 ///
-/// Within a node one core cannot saturate memory, so the sender is invited to copy the second half.
-/// Both race for a ticket in shared memory, and the receiver never waits for a sender that is busy
-/// elsewhere. Whatever goes wrong with a copy or a read, the bytes can still come in packets.
+/// Within a node one core cannot saturate memory, so an idle sender is invited to copy the second
+/// half. Both race for a ticket in shared memory, and the receiver never waits for a sender that is
+/// busy elsewhere. Whatever goes wrong with a copy or a read, the bytes can still come in packets.
 ///
 /// A region may be withdrawn at any time. One that the HCA writes is pinned meanwhile, so that
 /// withdrawing waits. One that was read from a peer counts only once the peer has verified it.
@@ -48,6 +48,7 @@ class RendezvousReceiver {
   void clear_to_send(Incoming& transfer);
   void finish(Incoming& transfer);
 
+  void plan_copy(Incoming& transfer);
   void invite_to_share(Incoming& transfer);
   void copy(Incoming& transfer, std::uint64_t until);
   void end_share(Incoming& transfer);

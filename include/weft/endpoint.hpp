@@ -194,6 +194,10 @@ class WEFT_API Endpoint {
                      std::uint64_t data, void* context) noexcept;
   Status receive_tagged(void* buffer, std::size_t size, std::uint64_t ignore, PeerId peer,
                         std::uint64_t tag, void* context) noexcept;
+  /// Copies a message of up to 4 KiB to its lane, if that has room for it now. Like an inject, it
+  /// is unreported. After false, nothing was sent, and send_tagged is the way.
+  bool send_now(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
+                std::uint64_t data) noexcept;
 
   /// Sends what waits to share a frame, as far as the lanes have room, and ends the burst.
   void flush() noexcept;

@@ -54,7 +54,7 @@ struct Settings {
   std::uint32_t max_connections = 256;
   std::uint32_t connect_after = 16;  ///< Packets exchanged on `ud` before a peer is promoted.
   std::chrono::milliseconds idle_timeout{10'000};  ///< Idle this long, a connection may give way.
-  std::uint32_t srq_size = 32;               ///< Buffers that a shared receive queue starts with.
+  std::uint32_t srq_size = 64;               ///< Buffers that a shared receive queue starts with.
   std::uint32_t srq_max = 1024;              ///< Buffers that it may grow to.
   std::size_t eager_limit = 32 * 1024;       ///< Longer messages wait for their receive.
   std::size_t shm_eager_limit = 128 * 1024;  ///< The same on the shm lane.
@@ -76,6 +76,8 @@ struct Settings {
 
   std::size_t allreduce_max_size = 2 * 1024;
   std::size_t allgather_max_size = 64 * 1024;  ///< Of the whole result.
+  bool relaxed_ordering =
+      true;  ///< Whether the HCA's writes of messages may pass each other on PCIe.
 };
 
 /// This process's settings, read once from the environment and the settings file. While they

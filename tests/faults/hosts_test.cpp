@@ -122,6 +122,7 @@ void exchange_large(Process& me) {
 TEST(Hosts, DeniedProcessVmFallsBackAndSaysSoOnce) {
   run({.lanes = {"shm"}}, [](Process& me) {
     deny({SYS_process_vm_readv, SYS_process_vm_writev});
+    me.settings.single_copy_cost = 0;
     me.join();
     exchange_large(me);
     EXPECT_EQ(me.statistics().zero_copy_bytes, 0U);
@@ -131,6 +132,7 @@ TEST(Hosts, DeniedProcessVmFallsBackAndSaysSoOnce) {
 
 TEST(Hosts, ProcessVmThatIsDeniedOnlyLaterFallsBackAndSaysSoOnce) {
   run({.lanes = {"shm"}}, [](Process& me) {
+    me.settings.single_copy_cost = 0;
     me.join();
     exchange_large(me);
     deny({SYS_process_vm_readv, SYS_process_vm_writev});

@@ -89,6 +89,8 @@ bool on_host_device();
 std::size_t heap_in_use();
 /// Runs `weft soft-control ARGUMENTS`.
 void control(const std::string& arguments);
+/// What a jq expression gives for the fabric's counters.
+std::uint64_t fabric_counter(const std::string& expression);
 
 /// What the job's processes have written to standard error.
 std::string job_log();

@@ -66,6 +66,23 @@ TEST(Pinned, AStoppedOwnerIsWrittenAndRead) {
     }
     EXPECT_TRUE(me.regions.withdraw(pinned_key));
     EXPECT_EQ(me.endpoint().rails().broken_connections, 0U);
+    EXPECT_EQ(job_log(), "");
+  });
+}
+
+TEST(Pinned, OnlyTheirMemoryKeepsTheOrderOfWrites) {
+  run({.lanes = {"rc"}}, [](Process& me) {
+    Bytes memory(pinned_size);
+    expose_pinned(me, memory);
+    me.join_pair();
+    me.exchange(1 - me.rank, mebibyte);
+    me.barrier();
+    EXPECT_EQ(fabric_counter(".ordered_regions"), 0U);
+    me.barrier();
+    if (me.rank == 0) await_grant(me, 1);
+    me.barrier();
+    EXPECT_EQ(fabric_counter(".ordered_regions"), 1U);
+    EXPECT_TRUE(me.regions.withdraw(pinned_key));
   });
 }
 

@@ -86,6 +86,15 @@ std::size_t heap_in_use() {
   return heap.uordblks + heap.hblkhd;
 }
 
+std::uint64_t fabric_counter(const std::string& expression) {
+  const std::string command = WEFT_COMMAND " soft-control counters | jq '" + expression + "'";
+  std::FILE* const output = ::popen(command.c_str(), "r");
+  std::array<char, 32> line{};
+  EXPECT_NE(std::fgets(line.data(), line.size(), output), nullptr);
+  EXPECT_EQ(::pclose(output), 0) << command;
+  return std::stoull(line.data());
+}
+
 void control(const std::string& arguments) {
   const std::string command = fmt::format("'{}' soft-control {}", WEFT_COMMAND, arguments);
   if (std::system(command.c_str()) != 0) throw std::runtime_error(command + " failed");

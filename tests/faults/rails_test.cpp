@@ -157,5 +157,20 @@ TEST(Rails, FirstPortsThatDoNotReachEachOtherAreGivenUpForOthers) {
   });
 }
 
+TEST(Rails, ALonePortOf400GigabitsGetsASecondQueuePair) {
+  run({.lanes = {"rc", default_lanes}, .fabric = "--hca a:rate=400"}, [](Process& me) {
+    me.join_pair();
+    exchange_until(me, mebibyte, [&] { return me.statistics().connections_opened == 2; });
+    me.barrier();
+    const std::uint64_t reads = fabric_counter(".rdma.reads");
+    me.barrier();
+    me.exchange(1 - me.rank, mebibyte);
+    me.barrier();
+    EXPECT_EQ(fabric_counter(".rdma.reads") - reads, 4U);
+    me.barrier();
+    stream_through_fault(me, "qp-error --node 1");
+  });
+}
+
 }  // namespace
 }  // namespace weft::faults

@@ -28,6 +28,8 @@ enum { weft_room_to_grow = 64 };
 mca_pml_base_module_t* weft_host_open_pml(int* priority, bool progress_threads, bool threaded);
 int weft_host_close_pml(void);
 void weft_host_prepare_requests(void);
+void weft_host_poll_before_sleeping(void);
+void weft_host_restore_waits(void);
 int weft_host_start_requests(size_t count, ompi_request_t** requests);
 int weft_host_rate_window(struct ompi_win_t* window, void** base, size_t size, int unit,
                           struct ompi_communicator_t* communicator, struct opal_info_t* info,

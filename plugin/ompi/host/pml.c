@@ -90,12 +90,14 @@ mca_pml_base_module_t* weft_host_open_pml(int* priority, bool progress_threads, 
 #endif
   if (!weft_open(threaded || progress_threads)) return NULL;
   weft_host_prepare_requests();
+  if (threaded) weft_host_poll_before_sleeping();
   *priority = 100;
   return &pml;
 }
 
 int weft_host_close_pml(void) {
   opal_progress_unregister(weft_progress);
+  weft_host_restore_waits();
   weft_close();
   return OMPI_SUCCESS;
 }

@@ -98,6 +98,47 @@ void weft_host_prepare_requests(void) {
   injected.req_free = free_injected;
 }
 
+// Of several threads that wait, Open MPI lets one poll and puts the rest to sleep. Waking costs
+// microseconds, and on a shared core a time slice, as the woken thread spins until its waker runs
+// again. So each polls for itself at first.
+static ompi_request_fns_t usual;
+
+static void poll_for(size_t count, ompi_request_t** requests) {
+  enum { most_rounds = 1 << 14 };
+  size_t next = 0;
+  for (int round = 0; round < most_rounds && next < count;) {
+    const ompi_request_t* request = requests[next];
+    if (request->req_state != OMPI_REQUEST_INACTIVE && !REQUEST_COMPLETE(request)) {
+      opal_progress();
+      ++round;
+    } else if (request->req_status.MPI_ERROR == MPI_SUCCESS) {
+      ++next;
+    } else {
+      return;
+    }
+  }
+}
+
+static int wait_for_one(ompi_request_t** request, ompi_status_public_t* status) {
+  poll_for(1, request);
+  return usual.req_wait(request, status);
+}
+
+static int wait_for_all(size_t count, ompi_request_t** requests, ompi_status_public_t* statuses) {
+  poll_for(count, requests);
+  return usual.req_wait_all(count, requests, statuses);
+}
+
+void weft_host_poll_before_sleeping(void) {
+  usual = ompi_request_functions;
+  ompi_request_functions.req_wait = wait_for_one;
+  ompi_request_functions.req_wait_all = wait_for_all;
+}
+
+void weft_host_restore_waits(void) {
+  if (usual.req_wait != NULL) ompi_request_functions = usual;
+}
+
 MPI_Request weft_host_injected_request(void) { return &injected; }
 
 // Not from Open MPI's free list, whose inline code depends on how that was compiled.

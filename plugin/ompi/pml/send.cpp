@@ -27,6 +27,20 @@ template <auto inject>
                                                    to->tag, to->sender) == Status::ok;
 }
 
+// Many that are too long for that still leave at once, and need no request either.
+[[gnu::always_inline]] inline bool try_send_now(const void* base, std::size_t count,
+                                                MPI_Datatype type, int rank, int tag,
+                                                weft_send_mode mode, MPI_Comm communicator) {
+  const std::size_t size = count * weft_host_type_size(type);
+  if (size <= max_inject_size || mode == weft_synchronous_send ||
+      !weft_host_is_contiguous(type, count)) {
+    return false;
+  }
+  const std::optional<Envelope> to = Communicator::of(communicator).to_known(rank, tag);
+  return to && Process::get().endpoint().send_now(to->peer, Buffer::first_byte(base, type), size,
+                                                  to->tag, to->sender);
+}
+
 [[gnu::noinline]] Status post_any_send(const Buffer& buffer, const Envelope& to, bool synchronous,
                                        void* context) {
   Endpoint& endpoint = Process::get().endpoint();
@@ -157,6 +171,7 @@ class SendRequest final : public Request, public Completer, public Pooled<SendRe
 [[gnu::noinline]] int send_and_wait(const void* base, std::size_t count, MPI_Datatype type,
                                     int rank, int tag, weft_send_mode mode,
                                     MPI_Comm handle) noexcept {
+  if (try_send_now(base, count, type, rank, tag, mode, handle)) return MPI_SUCCESS;
   return code_of([&] {
     Communicator& communicator = Communicator::of(handle);
     const Envelope to = communicator.to(rank, tag);
@@ -172,6 +187,10 @@ class SendRequest final : public Request, public Completer, public Pooled<SendRe
 [[gnu::noinline]] int start_send(const void* base, std::size_t count, MPI_Datatype type, int rank,
                                  int tag, weft_send_mode mode, MPI_Comm communicator,
                                  MPI_Request* handle) noexcept {
+  if (try_send_now(base, count, type, rank, tag, mode, communicator)) {
+    *handle = weft_host_completed_request();
+    return MPI_SUCCESS;
+  }
   if (mode == weft_buffered_send) [[unlikely]] {
     *handle = weft_host_completed_request();
     return send_and_wait(base, count, type, rank, tag, mode, communicator);

@@ -16,11 +16,17 @@ void note_many(CopyGauge& gauge, Duration time) {
 TEST(CopyGauge, TheLimitIsWhatCanBeWrittenForTheCostOfASingleCopy) {
   CopyGauge gauge(4us);
   for (const auto& [time, limit] :
-       {std::pair{250ns, 16 * frame}, {4000ns, frame}, {1000ns, 4 * frame}}) {
+       {std::pair{800ns, 5 * frame}, {4000ns, frame}, {1000ns, 4 * frame}}) {
     note_many(gauge, time);
     EXPECT_FALSE(gauge.prefers_single_copy(limit));
     EXPECT_TRUE(gauge.prefers_single_copy(limit + 1));
   }
+}
+
+TEST(CopyGauge, BetweenNearCoresThePoolIsFasterAtAnySize) {
+  CopyGauge gauge(4us);
+  note_many(gauge, 250ns);
+  EXPECT_FALSE(gauge.prefers_single_copy(1 << 30));
 }
 
 TEST(CopyGauge, ShortMessagesAlwaysGoThroughThePool) {
@@ -40,11 +46,11 @@ TEST(CopyGauge, OneInterruptedFrameChangesLittle) {
 TEST(CopyGauge, SomeLongMessagesStillGoThroughThePoolToBeTimed) {
   CopyGauge gauge(4us);
   note_many(gauge, 1s);
-  int through_pool = 0;
-  for (std::uint32_t i = 0; i != 3 * CopyGauge::probe_interval; ++i) {
-    through_pool += gauge.prefers_single_copy(8 * frame) ? 0 : 1;
+  for (const auto& [size, probes] : {std::pair{frame, 16}, {8 * frame, 2}}) {
+    int through_pool = 0;
+    for (int i = 0; i != 1024; ++i) through_pool += gauge.prefers_single_copy(size) ? 0 : 1;
+    EXPECT_EQ(through_pool, probes);
   }
-  EXPECT_EQ(through_pool, 3);
 }
 
 }  // namespace

@@ -22,6 +22,44 @@ TEST_P(Messages, ArriveWholeAtEverySize) {
     }
   }
   for (std::size_t size = 3950; size < 4100; size += 3) cluster.expect_delivery(0, 1, size);
+  for (std::size_t size = 8150; size < 8330; size += 3) cluster.expect_delivery(0, 1, size);
+}
+
+TEST_P(Messages, OneThatIsSentNowKeepsItsPlaceAndIsNotReported) {
+  Cluster cluster(2, settings());
+  const Bytes earlier = pattern(eager_size, 1);
+  const Bytes later = pattern(500, 2);
+  EXPECT_FALSE(cluster[0].send_now(1, later.data(), later.size(), 7, 0)) << "there is no lane yet";
+  cluster.send(0, 1, earlier, 7);
+  cluster.run_until([&] { return cluster[0].send_now(1, later.data(), later.size(), 7, 5); });
+  EXPECT_FALSE(cluster[0].send_now(1, earlier.data(), earlier.size(), 7, 0));
+  for (const Bytes* sent : {&earlier, &later}) {
+    Bytes received(sent->size());
+    cluster.receive(1, 0, received, 7);
+    EXPECT_EQ(cluster.wait(1, &received).status, Status::ok);
+    EXPECT_TRUE(received == *sent);
+  }
+  cluster.wait(0, &earlier);
+  EXPECT_TRUE(cluster.rank(0).completions.empty());
+}
+
+TEST(SharedMemory, AnExchangeTakesThePoolBetweenNearCoresAndASingleCopyBetweenFarOnes) {
+  for (const bool is_near : {true, false}) {
+    Settings settings = with_lanes("shm");
+    settings.single_copy_cost = is_near ? 1'000'000'000 : 0;
+    Cluster cluster(2, settings);
+    cluster.expect_delivery(0, 1, 8);
+    const Bytes sent = pattern(rendezvous_size, 3);
+    std::array<Bytes, 2> received = {Bytes(sent.size()), Bytes(sent.size())};
+    for (const PeerId rank : {0, 1}) cluster.receive(rank, 1 - rank, received.at(rank), 7);
+    for (const PeerId rank : {0, 1}) cluster.send(rank, 1 - rank, sent, 7);
+    for (const PeerId rank : {0, 1}) {
+      cluster.wait(rank, &received.at(rank));
+      cluster.wait(rank, &sent);
+      EXPECT_TRUE(received.at(rank) == sent);
+      EXPECT_EQ(cluster[rank].statistics().zero_copy_bytes, is_near ? 0 : sent.size());
+    }
+  }
 }
 
 TEST_P(Messages, AreCountedOnTheLaneThatCarriedThem) {
