@@ -41,7 +41,7 @@ place_ranks() {
   if [[ $place == hca && $hosts ]]; then
     command+=(--host "$hosts" --map-by node)
   elif [[ $place == hca || $place == soft ]]; then
-    command=("$build/bin/weft" soft --nodes "$ranks" --counters "$output/counters.json"
+    command=("$build/bin/weft" soft --nodes "${nodes:-$ranks}" --counters "$output/counters.json"
       "${fabric_options[@]}" "${command[@]}")
   fi
   if [[ $place == core ]]; then

@@ -17,6 +17,10 @@ targets() {
   printf 'target %s\n' "latency 8 $1" "rate 8 $2" "bandwidth 65536 $3" "bandwidth 1048576 $3"
 }
 
+seconds_since() {
+  awk "BEGIN { print $EPOCHREALTIME - $1 }"
+}
+
 fewer_repeats() {
   echo $((repeats < $1 ? repeats : $1))
 }
@@ -66,32 +70,19 @@ section_mpich() {
   mpi=mpich compare 'weft shm ucx' "${headline[@]}"
 } >>"$figures"
 
-# workloads 'CONTENDER...'
-workloads() {
-  printf 'target %s\n' 'exchange 1024 0.95' 'exchange 16384 0.9' 'exchange '{262144,4194304}' 1.0' \
-    'vector 262144 1.0'
-  compare "$1" exchange:{1024,16384,262144,4194304} {column,vector,rows}:262144 \
-    {rotating,overlap}:{16384,262144}
-  repeats=$(fewer_repeats 5) compare "$1" threads:1024
-}
-
-section_exchange() {
-  echo "title Exchanges on one node, Open MPI 4"
-  workloads 'weft vader ucx'
-} >>"$figures"
-
-section_exchange_openmpi5() {
-  echo "title Exchanges on one node, Open MPI 5"
-  mpi=openmpi5 workloads 'weft sm ucx'
-} >>"$figures"
-
-section_exchange_hca() {
-  echo "title Exchanges, $(fabric_name), Open MPI 4"
-  place=hca workloads 'weft ucx-rc openib'
+section_datagrams() {
+  local place=soft ranks=128 patience=600
+  local -x FI_WEFT_STATS=$output/statistics
+  echo "title 20 rounds of all-to-all on 16 software nodes, Open MPI 4"
+  rm -rf "$FI_WEFT_STATS"
+  nodes=16 run_job weft all-to-all:20 | grep '^failed' && return
+  jq -rs --slurpfile fabric "$output/counters.json" --arg ranks $ranks \
+    '"figure weft datagrams \($ranks) \($fabric[0].sends.ud / (map(.lanes.ud.messages) | add))"' \
+    "$FI_WEFT_STATS"/*.json
 } >>"$figures"
 
 section_wire() {
-  local fabric_options=(--timed --hca a:rate=10) place=soft seconds=0.3 repeats
+  local fabric_options=(--timed --hca a:rate=10) place=soft seconds=0.3 repeats=$repeats
   repeats=$(fewer_repeats 5)
   echo "title Timed software HCA, one port of 10 Gb/s or 1,250 MB/s, Open MPI 4"
   compare 'weft ucx-rc' bandwidth:{4096,16384,65536,1048576}
@@ -135,7 +126,7 @@ section_start_up() {
     for contender in weft vader; do
       start=$EPOCHREALTIME
       run_job "$contender"
-      echo "figure $contender start-up $ranks $(awk "BEGIN { print $EPOCHREALTIME - $start }")"
+      echo "figure $contender start-up $ranks $(seconds_since "$start")"
     done
   done
 } >>"$figures"
@@ -302,7 +293,7 @@ footprint_of() {
   awk -v state="$state" -v ranks="$ranks" \
     '$3 == "resident" { print $1, $2, "resident-" state, ranks, $5 }' <<<"$lines"
   [[ $state == idle ]] &&
-    echo "figure $contender start-up $ranks $(awk "BEGIN { print $EPOCHREALTIME - $start }")"
+    echo "figure $contender start-up $ranks $(seconds_since "$start")"
   jq -r --arg who "figure $contender" --arg state "$state" --argjson ranks "$ranks" '
     "\($who) qps-\($state) \($ranks) \((.qps_peak | add) / $ranks)",
     "\($who) pinned-\($state) \($ranks) \(.registered_bytes_peak / $ranks / 1048576)"' \

@@ -141,6 +141,7 @@ double incast_rate(std::size_t size, double seconds) {
   stream(4 * slots);  // In which connections are made and buffers registered.
   MPI_Barrier(MPI_COMM_WORLD);
   const double start = MPI_Wtime();
+  MPI_Barrier(MPI_COMM_WORLD);  // So that nothing is sent before the clock runs.
   stream(rounds * slots);
   const double rate = static_cast<double>(rounds * slots * size) / (MPI_Wtime() - start) / 1e6;
   MPI_Barrier(MPI_COMM_WORLD);
