@@ -2,6 +2,7 @@ set(scenarios_for_every_mpi keeps_the_promises_of_mpi serves_fortran
   serves_any_ranks_at_any_loss serves_64_ranks serves_one_node_and_two_ranks)
 set(scenarios_for_openmpi5 works_alone_beside_ucx)
 set(scenarios_for_openmpi4
+  carries_more_than_two_gibibytes
   costs_at_most_three_sends_for_sixteen_nodes
   costs_nothing_on_short_lived_communicators
   fails_on_all_ranks_when_one_dies
@@ -69,7 +70,7 @@ foreach(mpi IN LISTS WEFT_MPIS)
     add_test(NAME bcast_${scenario}-${mpi}
              COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/scenario ${arguments} ${scenario})
     set_tests_properties(bcast_${scenario}-${mpi} PROPERTIES
-                         LABELS "${WEFT_MPI_${mpi}_LABELS}" TIMEOUT 900)
+                         LABELS "${WEFT_MPI_${mpi}_LABELS}" TIMEOUT 900 SKIP_RETURN_CODE 77)
   endforeach()
   weft_add_preload_programs(${mpi})
   foreach(scenario IN LISTS preload_scenarios)

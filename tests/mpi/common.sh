@@ -8,9 +8,8 @@ here=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 source "$here/launchers.sh"
 weft=$build/bin/weft launcher=${launchers[$mpi]} cases=$build/tests/bin/mpi_cases-$mpi
 
-scratch=$(mktemp -d "${ROCE_SHARED:-${TMPDIR:-/tmp}}/weft-mpi.XXXXXX")
-trap 'rm -rf "$scratch"' EXIT
-cd "$scratch" || exit
+# shellcheck source=tests/harness.sh
+source "$here/../harness.sh"
 echo null >counters.json
 
 # Other tests share the cores.
@@ -24,42 +23,9 @@ ranks=2 nodes=0 route='' lanes='' as_hosts=true fabric_options=()
 # Options of `weft run` with which it sets LD_PRELOAD.
 preloading=()
 [[ $mpi == mpich ]] || preloading=(--route btl)
-patience=${WEFT_TEST_PATIENCE:-240}
-
-fail() {
-  echo "FAILED: $*" >&2
-  exit 1
-}
-
-require_program() {
-  command -v "$1" >/dev/null && return
-  echo "Skipped, since $1 is not installed."
-  exit 77
-}
 
 require_namespaces() {
-  "$weft" soft --as-hosts true || exit 77
-}
-
-# Runs a command to its end, shows what it printed and keeps that in the file `output`.
-capture() {
-  echo "+ $*"
-  timeout --kill-after 10 "$patience" "$@" </dev/null 2>&1 | tee output
-}
-
-expect_output() {
-  grep -Eq -- "$1" output || fail "the output lacks /$1/"
-}
-
-expect_no_output() {
-  ! grep -Eq -- "$1" output || fail "the output has /$1/"
-}
-
-# expect_status STATUS COMMAND...
-expect_status() {
-  local status=0
-  capture "${@:2}" || status=$?
-  ((status == $1)) || fail "the status is $status, not $1"
+  "$weft" soft --as-hosts true || skip 'no namespaces can be made'
 }
 
 # Runs PROGRAM... on Weft, and expects statistics from every rank.

@@ -1,4 +1,4 @@
-// What Open MPI's mtl route gets wrong with any provider; docs/runtimes.md has the versions.
+// What Open MPI's mtl route gets wrong with any provider; docs/provider-routes.md has the versions.
 // Each is a group of its own, so that a job can leave out the ones that its route fails.
 
 #include "tests/mpi/job.hpp"

@@ -29,7 +29,7 @@ set_tests_properties(ofi_broadcast_across_nodes PROPERTIES
 
 add_test(NAME ofi_stock_tools
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/stock_tools.sh ${WEFT_COMMAND} ${provider_folder})
-set_tests_properties(ofi_stock_tools PROPERTIES LABELS softhca TIMEOUT 300)
+set_tests_properties(ofi_stock_tools PROPERTIES LABELS softhca TIMEOUT 300 SKIP_RETURN_CODE 77)
 
 add_test(NAME fabric_latency_measures COMMAND fabric_latency -n 200)
 set_tests_properties(fabric_latency_measures PROPERTIES LABELS quick TIMEOUT 300

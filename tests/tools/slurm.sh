@@ -2,6 +2,10 @@
 # their state in $scratch, and end with the script's process namespace.
 # shellcheck shell=bash disable=SC2154
 
+clean_up() {
+  [[ ! -e .failed ]] || cat slurm*.log
+}
+
 start_slurm() {
   hostname localhost
   ip link set lo up
@@ -33,15 +37,11 @@ PartitionName=all Nodes=ALL Default=YES State=UP
 END
   mkdir state spool
   slurmctld -D >slurmctld.log 2>&1 &
-  await_slurm scontrol ping
+  await slurmctld scontrol ping >/dev/null
   slurmd -D -N localhost >slurmd.log 2>&1 &
-  await_slurm sh -c 'sinfo --noheader --format %T | grep -qx idle'
+  await slurmd slurm_is_idle
 }
 
-await_slurm() {
-  local deadline=$((SECONDS + patience))
-  until "$@" >/dev/null 2>&1; do
-    ((SECONDS < deadline)) || { cat slurm*.log && fail 'Slurm does not start'; }
-    sleep 0.1
-  done
+slurm_is_idle() {
+  [[ $(sinfo --noheader --format %T 2>/dev/null) == idle ]]
 }
