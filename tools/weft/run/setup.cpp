@@ -25,7 +25,8 @@ Result<> add_components(Launch& launch, Mpi mpi) {
 
 Route warn_of_mtl(Mpi mpi) {
   warn_of(fmt::format(
-      "on the mtl route, with any provider, Open MPI {}; the other routes do not. See runtimes.md "
+      "on the mtl route, with any provider, Open MPI {}; the other routes do not. See "
+      "provider-routes.md "
       "in "
       "the manual",
       mpi == Mpi::openmpi4
