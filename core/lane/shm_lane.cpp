@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t max_polled_rings = 8;
 /// So that a few stalled receivers cannot take the whole pool.
 constexpr std::uint32_t max_loans = shm::pool_buffers / 4;
-/// Seeing which loans are over costs a cache miss, so a few are left to add up.
+/// Seeing which loans are over costs a cache miss, so a few short ones are left to add up.
 constexpr std::uint32_t unchecked_loans = 4;
 constexpr std::uint32_t frames_per_timing = 4;
 constexpr Duration grace_period = std::chrono::microseconds(500);
@@ -54,8 +54,8 @@ void ShmLane::reclaim(ShmLink& link) {
   }
 }
 
-bool ShmLane::can_lend(ShmLink& link) {
-  if (link.loans.size() >= unchecked_loans) reclaim(link);
+bool ShmLane::can_lend(ShmLink& link, std::size_t size) {
+  if (link.loans.size() >= unchecked_loans || size >= CopyGauge::least_limit) reclaim(link);
   if (link.loans.size() >= max_loans) return false;
   if (free_buffers_.empty()) {
     for (ShmLink* other : by_ring_) {
@@ -68,7 +68,7 @@ bool ShmLane::can_lend(ShmLink& link) {
 Frame ShmLane::reserve(ShmLink& link, FrameRequest request) {
   const std::size_t wanted = request.size;
   reserved_in_pool_ =
-      wanted > std::min(link.writer.max_in_place(), longest_in_ring) && can_lend(link);
+      wanted > std::min(link.writer.max_in_place(), longest_in_ring) && can_lend(link, wanted);
   if (reserved_in_pool_) {
     if (link.writer.reserve(1) == nullptr) return {};
     reserved_offset_ = -request.header_size % shm::cell_size / 8 * 8;

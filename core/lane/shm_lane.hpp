@@ -107,7 +107,7 @@ class ShmLane {
   }
   void flag(ShmLink& link);
   void flag_own(std::uint32_t ring);
-  bool can_lend(ShmLink& link);
+  bool can_lend(ShmLink& link, std::size_t size);
   void reclaim(ShmLink& link);
   void on_malformed(ShmLink& link);
   void release_ring(ShmLink& link);

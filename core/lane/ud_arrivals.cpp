@@ -72,6 +72,7 @@ Arrival UdLane::on_datagram(ByteView bytes, const UdQueuePair& queue) {
       events_.management.push_back({flow.owner, load<decltype(Events::Management::bytes)>(body)});
       break;
     case DatagramKind::reset:
+      flow.was_reset = true;
       events_.resets.push_back({flow.owner});
       break;
     case DatagramKind::hint:

@@ -29,7 +29,7 @@ void UdLane::close(UdFlow& flow) {
   flow.timed.unlink();
   flow.backlogged.unlink();
   flow.deliverable.unlink();
-  if (flow.destination.handle != nullptr || flow.details) send(flow, DatagramKind::reset, {});
+  if (!flow.was_reset && (flow.destination.handle != nullptr || flow.details)) send(flow, DatagramKind::reset, {});
 }
 
 void UdLane::forget(UdFlow& flow) {
@@ -100,7 +100,8 @@ void UdLane::repeat(UdFlow& flow) {
   buffer.data[offsetof(DatagramHeader, flags)] |= std::byte{DatagramHeader::wants_acknowledgement};
   store(buffer.data + offsetof(DatagramHeader, number), again.number);
   flow.queue->send(flow.destination, buffer);
-  deferral_.on_loss();
+  // A lost signal says little: they come in bursts, when all connect or close at once.
+  if (load<DatagramHeader>(buffer.data).kind != DatagramKind::signal) deferral_.on_loss();
   ++flow.retransmits;
   ++statistics_.retransmits;
 }

@@ -29,6 +29,7 @@ struct UdFlow : Link {
   bool heard = false;                      ///< Set by any datagram; the layer above clears it.
   bool is_awaited =
       false;  ///< Frames are held until it is acknowledged, so its probes are not put off.
+  bool was_reset = false;
   bool closed = false;
   std::uint32_t mtu = 0;
   std::uint64_t retransmits = 0;
