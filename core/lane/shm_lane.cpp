@@ -13,7 +13,7 @@ constexpr std::size_t max_polled_rings = 8;
 constexpr std::uint32_t max_loans = shm::pool_buffers / 4;
 /// Seeing which loans are over costs a cache miss, so a few short ones are left to add up.
 constexpr std::uint32_t unchecked_loans = 4;
-constexpr std::uint32_t frames_per_timing = 4;
+constexpr std::uint32_t frames_per_timing = 16;
 constexpr Duration grace_period = std::chrono::microseconds(500);
 constexpr Duration review_period = std::chrono::milliseconds(1);
 

@@ -5,7 +5,6 @@ namespace {
 
 constexpr verbs::QKey lane_qkey{0x57454654};  // "WEFT"
 constexpr std::uint32_t first_receive_depth = 48;
-constexpr std::size_t receives_per_peer = 4;
 constexpr std::uint32_t datagram_inline_wish = 188;  // With its address, a 256-byte request.
 constexpr std::uint64_t datagram_signal_interval = 16;
 /// Puts the payload, which follows the route header, at the start of a cache line.
@@ -39,10 +38,10 @@ void UdQueuePair::start(BufferPool& pool) {
   failed_ = queue_pair_.state() != IBV_QPS_RTS;
 }
 
-void UdQueuePair::expect_peers(std::size_t count) {
-  if (receives_ && receives_->depth() < receives_per_peer * count) {
-    receives_->grow_to(receives_->depth() * 3 / 2);
-  }
+void UdQueuePair::grow_for_peers() {
+  const std::size_t wanted =
+      std::min<std::size_t>(std::exchange(wanted_depth_, 0), max_receive_depth);
+  if (wanted > receives_->depth()) receives_->grow_to(wanted + wanted / 4);
 }
 
 void UdQueuePair::close() {
@@ -161,6 +160,7 @@ ByteView UdQueuePair::on_receive_completion(const ibv_wc& completion, bool busy)
     failed_ = true;
     return {};
   }
+  if (wanted_depth_ != 0) grow_for_peers();
   // No event tells that a UD queue ran dry, so a long burst is taken as the warning.
   burst_ = busy ? burst_ + 1 : 0;
   if (burst_ >= receives_->depth() / 2) {

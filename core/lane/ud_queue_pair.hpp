@@ -36,8 +36,9 @@ class UdQueuePair {
   Result<> open(ibv_cq* completions);
   void start(BufferPool& pool);
   void close();
-  /// Posts enough receives for so many peers to send at the same time.
-  void expect_peers(std::size_t count);
+  /// Has the next poll post enough receives for so many peers to send at the same time. Doing so
+  /// now would give the HCA back a datagram that the caller may be reading.
+  void expect_peers(std::size_t count) { wanted_depth_ = receives_per_peer * count; }
   /// 0 while it is closed.
   verbs::QpNumber number() const { return queue_pair_ ? queue_pair_.number() : verbs::QpNumber{}; }
   /// The port has another address, so every address handle is made anew.
@@ -63,7 +64,11 @@ class UdQueuePair {
   /// The datagram, valid until the next call; empty if the completion brought none. `busy` says
   /// that more completions were waiting than one poll took.
   ByteView on_receive_completion(const ibv_wc& completion, bool busy);
-  void replenish() { receives_->replenish(); }
+  void replenish() {
+    if (wanted_depth_ != 0) [[unlikely]]
+      grow_for_peers();
+    receives_->replenish();
+  }
 
   void mark_failed() { failed_ = true; }
   bool failed() const { return failed_ || receives_->broken(); }
@@ -71,12 +76,15 @@ class UdQueuePair {
   Result<> recover();
 
  private:
+  static constexpr std::size_t receives_per_peer = 4;
+
   struct KnownPath {
     verbs::AddressHandle handle;
     Time next_attempt;
     std::string problem;
   };
 
+  void grow_for_peers();
   bool resolve(Destination& to);
   bool post(Destination& to, ibv_sge segment, unsigned flags);
   void complete_up_to(std::uint64_t position);
@@ -93,6 +101,7 @@ class UdQueuePair {
   Ring<Buffer*> retiring_;
   std::uint64_t posted_ = 0;
   std::uint64_t completed_ = 0;
+  std::size_t wanted_depth_ = 0;
   std::uint32_t burst_ = 0;  // Datagrams received since the completion queue was last empty.
   bool failed_ = true;
 };
