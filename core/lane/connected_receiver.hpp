@@ -31,9 +31,8 @@ inline constexpr std::uint32_t finish_marks = empty_mark | count_request_mark;
 /// Receives for all of a rail's connections.
 ///
 /// RC and XRC each have one shared receive queue, made for the first connection. It grows with
-/// the connections, and when it runs low. On a device
-/// without those, each RC queue pair gets a few buffers of its own, and all of them no more than a
-/// shared queue could grow to.
+/// the connections, and when it runs low. On a device without those, each RC queue pair gets a few
+/// buffers of its own, and all of them no more than a shared queue could grow to.
 class ConnectedReceiver {
  public:
   explicit ConnectedReceiver(const RailResources& resources) : resources_(resources) {}

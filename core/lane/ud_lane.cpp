@@ -29,7 +29,8 @@ void UdLane::close(UdFlow& flow) {
   flow.timed.unlink();
   flow.backlogged.unlink();
   flow.deliverable.unlink();
-  if (!flow.was_reset && (flow.destination.handle != nullptr || flow.details)) send(flow, DatagramKind::reset, {});
+  if (!flow.was_reset && (flow.destination.handle != nullptr || flow.details))
+    send(flow, DatagramKind::reset, {});
 }
 
 void UdLane::forget(UdFlow& flow) {

@@ -27,8 +27,7 @@ struct UdFlow : Link {
   std::optional<EndpointDetails> details;  ///< The peer's, once it has introduced itself.
   bool introduced = false;                 ///< The peer has our introduction.
   bool heard = false;                      ///< Set by any datagram; the layer above clears it.
-  bool is_awaited =
-      false;  ///< Frames are held until it is acknowledged, so its probes are not put off.
+  bool is_awaited = false;  ///< New frames wait for it, so its probes are not put off.
   bool was_reset = false;
   bool closed = false;
   std::uint32_t mtu = 0;
