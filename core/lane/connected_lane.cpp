@@ -193,13 +193,13 @@ void ConnectedLane::commit(ConnectedLink& link, std::size_t size) {
   post_any(link, request, false);
 }
 
-bool ConnectedLane::post_empty(ConnectedLink& link, std::uint32_t marks, bool wants_completion) {
+bool ConnectedLane::post_empty(ConnectedLink& link, std::uint32_t marks) {
   if (!make_room(*link.queue)) return false;
   ibv_send_wr request = link.request;
   request.num_sge = 0;
   request.send_flags = 0;
   request.imm_data |= marks;
-  post_any(link, request, wants_completion);
+  post_any(link, request, true);
   return true;
 }
 

@@ -57,10 +57,11 @@ class ConnectedLane {
   void end_chain(ConnectedLink& link);
   /// Whether a frame has found its window full since the last call.
   bool take_credit_stall() { return std::exchange(has_stalled_, false); }
-  /// Tells the peer that no frame follows. False if there is no room just now.
-  bool finish(ConnectedLink& link) { return post_empty(link, finish_marks, false); }
+  /// Tells the peer that no frame follows. False if there is no room just now. No probe follows
+  /// either, so only its own completion can show that the queue still moves.
+  bool finish(ConnectedLink& link) { return post_empty(link, finish_marks); }
   /// Sends something that asks nothing of the peer, and has the HCA report when it has arrived.
-  void probe(ConnectedLink& link) { post_empty(link, empty_mark, true); }
+  void probe(ConnectedLink& link) { post_empty(link, empty_mark); }
   /// Returns how many bytes it started on; 0 if there is no room just now.
   std::size_t start_rdma(ConnectedLink& link, const RdmaRequest& rdma);
   /// Posts one read after each queue's flushed writes. Call it in every round while there is RDMA.
@@ -88,7 +89,7 @@ class ConnectedLane {
   bool make_room(const SendQueue& queue);
   bool should_ask_for_count(const ConnectedLink& link) const;
   void post_any(ConnectedLink& link, ibv_send_wr& request, bool wants_completion);
-  bool post_empty(ConnectedLink& link, std::uint32_t marks, bool wants_completion);
+  bool post_empty(ConnectedLink& link, std::uint32_t marks);
   void end_run(ConnectedLink& link);
   void plan_run(SendQueue& queue) const;
   void complete(SendQueue& queue, std::uint32_t position);

@@ -92,12 +92,14 @@ TEST_F(Stalls, AQueueThatNeitherMovesNorFailsIsGivenUp) {
   EXPECT_EQ(step(), StallWatch::Action::give_up);
 }
 
-TEST_F(Stalls, ButNotOneWhoseProbesFoundNoRoom) {
+TEST_F(Stalls, ButNotBeforeAProbeHasFoundRoom) {
   facts_.posted = 1;
   for (int check = 0; check < 2 * patience / StallWatch::period; ++check) {
     ASSERT_NE(watch_.check(facts_, now_ += StallWatch::period, patience),
               StallWatch::Action::give_up);
   }
+  EXPECT_EQ(stand_still(patience), std::vector{4});
+  EXPECT_EQ(step(), StallWatch::Action::give_up);
 }
 
 TEST_F(Stalls, ALongReadIsNoStall) {
