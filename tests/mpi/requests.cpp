@@ -179,6 +179,20 @@ void partitions_arrive_in_any_order([[maybe_unused]] const Job& job) {
 #endif
 }
 
+void a_buffered_send_needs_its_buffer_however_idle_the_lane(const Job& job) {
+  MPI_Comm communicator = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &communicator);
+  MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN);
+  // It is no longer the first send to that rank.
+  MPI_Sendrecv(nullptr, 0, MPI_BYTE, job.next(), 0, nullptr, 0, MPI_BYTE, job.previous(), 0,
+               communicator, MPI_STATUS_IGNORE);
+  Payload outgoing = filled(1000, 1);
+  int kind = MPI_Bsend(outgoing.data(), outgoing.count(), MPI_BYTE, job.next(), 1, communicator);
+  MPI_Error_class(kind, &kind);
+  expect_equal(kind, MPI_ERR_BUFFER, "the class of the error");
+  MPI_Comm_free(&communicator);
+}
+
 }  // namespace
 
 Cases request_cases() {
@@ -194,6 +208,8 @@ Cases request_cases() {
        a_message_that_nobody_received_goes_with_its_communicator},
       {"requests", "an intercommunicator names remote ranks",
        an_intercommunicator_counts_ranks_in_the_other_group},
+      {"requests", "a buffered send needs its buffer",
+       a_buffered_send_needs_its_buffer_however_idle_the_lane},
       {"partitioned", "partitions arrive in any order", partitions_arrive_in_any_order},
   };
 }

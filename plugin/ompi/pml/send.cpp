@@ -12,33 +12,35 @@ namespace {
 
 std::atomic<bool> may_hold_back{false};
 
-// The first send to a rank is never injected, so that its caller learns if there is no way to it.
+// Offers a contiguous buffer to `send`, a call of the endpoint that needs no request. The first
+// send to a rank never goes this way, so that its caller learns if there is no way to it.
+template <auto send, auto success>
+[[gnu::always_inline]] inline bool try_unreported(const void* base, std::size_t count,
+                                                  MPI_Datatype type, int rank, int tag,
+                                                  MPI_Comm communicator) {
+  if (!weft_host_is_contiguous(type, count)) return false;
+  const std::size_t size = count * weft_host_type_size(type);
+  const std::optional<Envelope> to = Communicator::of(communicator).to_known(rank, tag);
+  return to && (Process::get().endpoint().*send)(to->peer, Buffer::first_byte(base, type), size,
+                                                 to->tag, to->sender) == success;
+}
+
 template <auto inject>
 [[gnu::always_inline]] inline bool try_inject(const void* base, std::size_t count,
                                               MPI_Datatype type, int rank, int tag,
-                                              weft_send_mode mode, Communicator& communicator) {
-  const std::size_t size = count * weft_host_type_size(type);
-  if (size > max_inject_size || mode == weft_synchronous_send ||
-      !weft_host_is_contiguous(type, count)) {
-    return false;
-  }
-  const std::optional<Envelope> to = communicator.to_known(rank, tag);
-  return to && (Process::get().endpoint().*inject)(to->peer, Buffer::first_byte(base, type), size,
-                                                   to->tag, to->sender) == Status::ok;
+                                              weft_send_mode mode, MPI_Comm communicator) {
+  return count * weft_host_type_size(type) <= max_inject_size && mode != weft_synchronous_send &&
+         try_unreported<inject, Status::ok>(base, count, type, rank, tag, communicator);
 }
 
-// Many that are too long for that still leave at once, and need no request either.
+// Many that are too long for that still leave at once. A buffered one does not, or a missing buffer
+// would be an error only while the lane is full.
 [[gnu::always_inline]] inline bool try_send_now(const void* base, std::size_t count,
                                                 MPI_Datatype type, int rank, int tag,
                                                 weft_send_mode mode, MPI_Comm communicator) {
-  const std::size_t size = count * weft_host_type_size(type);
-  if (size <= max_inject_size || mode == weft_synchronous_send ||
-      !weft_host_is_contiguous(type, count)) {
-    return false;
-  }
-  const std::optional<Envelope> to = Communicator::of(communicator).to_known(rank, tag);
-  return to && Process::get().endpoint().send_now(to->peer, Buffer::first_byte(base, type), size,
-                                                  to->tag, to->sender);
+  return count * weft_host_type_size(type) > max_inject_size && mode != weft_synchronous_send &&
+         mode != weft_buffered_send &&
+         try_unreported<&Endpoint::send_now, true>(base, count, type, rank, tag, communicator);
 }
 
 [[gnu::noinline]] Status post_any_send(const Buffer& buffer, const Envelope& to, bool synchronous,
@@ -210,16 +212,16 @@ using namespace weft::ompi;
 
 int weft_pml_send(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                   weft_send_mode mode, MPI_Comm communicator) noexcept {
-  if (try_inject<&weft::Endpoint::inject>(buffer, count, type, rank, tag, mode,
-                                          Communicator::of(communicator))) [[likely]]
+  if (try_inject<&weft::Endpoint::inject>(buffer, count, type, rank, tag, mode, communicator))
+      [[likely]]
     return MPI_SUCCESS;
   return send_and_wait(buffer, count, type, rank, tag, mode, communicator);
 }
 
 int weft_pml_isend(const void* buffer, size_t count, MPI_Datatype type, int rank, int tag,
                    weft_send_mode mode, MPI_Comm communicator, MPI_Request* request) noexcept {
-  if (try_inject<&weft::Endpoint::inject_more>(buffer, count, type, rank, tag, mode,
-                                               Communicator::of(communicator))) [[likely]] {
+  if (try_inject<&weft::Endpoint::inject_more>(buffer, count, type, rank, tag, mode, communicator))
+      [[likely]] {
     may_hold_back.store(true, std::memory_order_release);
     *request = weft_host_injected_request();
     return MPI_SUCCESS;
