@@ -174,6 +174,7 @@ void ConnectionTable::remove(Connection& connection, std::string_view cause) {
     peers_.set_outlet(peer, Outlet::none);
     own.outbound = nullptr;
     own.link = nullptr;
+    peer.reach.flow->is_awaited = false;
     replayer_.on_connection_lost(peer, connection.link.serial, cause);
     peers_.choose_outlet(peer);
   }
