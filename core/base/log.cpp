@@ -1,7 +1,6 @@
 #include "core/base/log.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,6 +9,7 @@
 #include <mutex>
 #include <set>
 
+#include "core/base/abstract_address.hpp"
 #include "core/base/descriptor.hpp"
 #include "core/base/events.hpp"
 #include "core/base/identity.hpp"
@@ -37,12 +37,8 @@ Warnings& warnings() {
 bool claim_warning(std::string_view key, std::vector<Descriptor>& claims) {
   Descriptor claim(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (!claim) return true;
-  sockaddr_un address{.sun_family = AF_UNIX};
-  fmt::format("weft-warning-{:x}-{:x}", job_identity(), stable_hash(key))
-      .copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  if (::bind(claim.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) != 0) {
-    return errno != EADDRINUSE;
-  }
+  AbstractAddress address("weft-warning-{:x}-{:x}", job_identity(), stable_hash(key));
+  if (::bind(claim.get(), address.get(), address.size()) != 0) return errno != EADDRINUSE;
   if (claims.size() < max_warning_claims) claims.push_back(std::move(claim));
   return true;
 }

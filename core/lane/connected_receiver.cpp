@@ -99,7 +99,7 @@ void ConnectedReceiver::on_count_request(ConnectedLink& link, const ReceiveQueue
   if (shares_receives()) {
     credits_.on_request(link.account, queue.depth());
   } else {
-    link.account.window = queue.share_size() * 3 / 4;
+    link.account.window = Credits::for_long_frames(queue.share_size());
   }
   resources_.events.signals.push_back({link.owner, {Signal::Code::count_request}});
 }

@@ -23,11 +23,13 @@ class Credits {
     std::uint32_t window = first_window;
   };
 
+  /// A quarter of a queue is for short frames, and for buffers that are yet to be posted again.
+  static std::uint32_t for_long_frames(std::uint32_t queue_depth) { return queue_depth * 3 / 4; }
+
   /// The sender has asked for its count.
   void on_request(Account& account, std::uint32_t queue_depth) {
     if (std::exchange(account.period, period_) != period_) ++senders_;
-    // A quarter is for short frames, and for buffers that are yet to be posted again.
-    const std::uint32_t share = queue_depth * 3 / 4 / std::max(senders_, earlier_senders_);
+    const std::uint32_t share = for_long_frames(queue_depth) / std::max(senders_, earlier_senders_);
     account.window = std::clamp(share, least_window, largest_window);
     // By then, each that is still sending has asked.
     if (++requests_ < 16 + 4 * senders_) return;

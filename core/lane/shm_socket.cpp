@@ -1,10 +1,10 @@
 #include "core/lane/shm_socket.hpp"
 
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <cerrno>
 
+#include "core/base/abstract_address.hpp"
 #include "core/base/bytes.hpp"
 #include "core/base/error.hpp"
 #include "core/lane/shm_ring.hpp"
@@ -12,19 +12,9 @@
 namespace weft::lane::shm {
 namespace {
 
-class SocketName {
- public:
-  explicit SocketName(std::uint64_t endpoint) {
-    const char* end = fmt::format_to(&name_.sun_path[1], "weft-shm-{:016x}", endpoint);
-    size_ = end - reinterpret_cast<const char*>(&name_);
-  }
-  sockaddr* get() { return reinterpret_cast<sockaddr*>(&name_); }
-  socklen_t size() const { return size_; }
-
- private:
-  sockaddr_un name_{.sun_family = AF_UNIX};
-  socklen_t size_;
-};
+AbstractAddress address_of(std::uint64_t endpoint) {
+  return AbstractAddress("weft-shm-{:016x}", endpoint);
+}
 
 struct alignas(cmsghdr) Ancillary {
   std::array<std::byte, CMSG_SPACE(sizeof(ucred)) + CMSG_SPACE(sizeof(int))> bytes{};
@@ -55,7 +45,7 @@ Result<Socket> Socket::open(std::uint64_t endpoint) {
   Socket opened;
   opened.socket_ = new_socket();
   opened.prober_ = new_socket();
-  SocketName name(endpoint);
+  AbstractAddress name = address_of(endpoint);
   const int on = 1;
   if (!opened.socket_ || !opened.prober_ ||
       ::setsockopt(opened.descriptor(), SOL_SOCKET, SO_PASSCRED, &on, sizeof on) != 0 ||
@@ -66,7 +56,7 @@ Result<Socket> Socket::open(std::uint64_t endpoint) {
 }
 
 int Socket::greet(std::uint64_t endpoint, const Greeting& greeting, int segment) const {
-  SocketName name(endpoint);
+  AbstractAddress name = address_of(endpoint);
   iovec body{const_cast<Greeting*>(&greeting), sizeof greeting};
   msghdr message{
       .msg_name = name.get(), .msg_namelen = name.size(), .msg_iov = &body, .msg_iovlen = 1};
@@ -85,12 +75,12 @@ int Socket::greet(std::uint64_t endpoint, const Greeting& greeting, int segment)
 
 // A doorbell that cannot be sent is made up for by the sleeper's next housekeeping.
 void Socket::ring_doorbell(std::uint64_t endpoint) const {
-  SocketName name(endpoint);
+  AbstractAddress name = address_of(endpoint);
   ::sendto(descriptor(), "!", 1, MSG_NOSIGNAL, name.get(), name.size());
 }
 
 bool Socket::exists(std::uint64_t endpoint) const {
-  SocketName name(endpoint);
+  AbstractAddress name = address_of(endpoint);
   return ::connect(prober_.get(), name.get(), name.size()) == 0 || errno != ECONNREFUSED;
 }
 

@@ -266,6 +266,7 @@ Status Endpoint::send_tagged(const void* buffer, std::size_t size, PeerId peer, 
 bool Endpoint::send_now(PeerId peer, const void* buffer, std::size_t size, std::uint64_t tag,
                         std::uint64_t data) noexcept {
   const ByteView bytes{static_cast<const std::byte*>(buffer), size};
+  // A longer one may be faster by a single copy.
   return size <= lane::CopyGauge::least_limit &&
          (impl_->call_briefly<send_now_on<true>, false>(peer, bytes, tag, data) ||
           impl_->call<send_now_on<false>, false>(peer, bytes, tag, data));

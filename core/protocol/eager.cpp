@@ -56,20 +56,27 @@ Status EagerSender::send(Partner& peer, const Send& send, const Scatter& source)
   return Status::ok;
 }
 
+template <typename Write>
+[[gnu::always_inline]] inline bool EagerSender::write_to_lane(Partner& peer, std::size_t size,
+                                                              Write write) {
+  const lane::Frame frame = transport_.reserve(peer, {size, sizeof(Envelope)});
+  if (frame.size() < size) return false;
+  write(frame.data());
+  transport_.commit(peer, size);
+  return true;
+}
+
 bool EagerSender::send_now(Partner& peer, Flags flags, ByteView bytes, std::uint64_t tag,
                            std::uint64_t data) {
-  const std::size_t size = sizeof(Envelope) + bytes.size();
   if (peer.backlog.is_linked() || peer.outlet == peer::Outlet::none || peer.is_full ||
       bytes.size() > rendezvous_.eager_limit(peer)) {
     return false;
   }
-  const lane::Frame frame = transport_.reserve(peer, {size, sizeof(Envelope)});
-  if (frame.size() < size) return false;
-  write_whole_payload(frame.data() + sizeof(Envelope), bytes);
-  store_envelope(frame.data(), flags, bytes.size(), tag, data);
-  count(peer, bytes.size());
-  transport_.commit(peer, size);
-  return true;
+  return write_to_lane(peer, sizeof(Envelope) + bytes.size(), [&](std::byte* to) {
+    write_whole_payload(to + sizeof(Envelope), bytes);
+    store_envelope(to, flags, bytes.size(), tag, data);
+    count(peer, bytes.size());
+  });
 }
 
 bool EagerSender::send_whole(Partner& peer, const Send& send, const Scatter& source,
@@ -89,14 +96,7 @@ bool EagerSender::send_whole(Partner& peer, const Send& send, const Scatter& sou
   if (peer.backlog.is_linked() && (!shares_a_frame || peer.queued.size() >= bundle_size)) {
     outbox_.flush(peer);
   }
-  if (!peer.backlog.is_linked() && !shares_a_frame) {
-    if (const lane::Frame frame = transport_.reserve(peer, {size, sizeof(Envelope)});
-        frame.size() >= size) {
-      write(frame.data());
-      transport_.commit(peer, size);
-      return true;
-    }
-  }
+  if (!peer.backlog.is_linked() && !shares_a_frame && write_to_lane(peer, size, write)) return true;
   // A send that is to be reported waits for a lane, so that it can still report that none came.
   const bool may_queue = is_small && peer.outgoing.empty() &&
                          peer.queued.size() < Outbox::max_queued_bytes &&

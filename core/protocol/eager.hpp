@@ -77,6 +77,8 @@ class EagerSender {
         sizeof(Envelope) + size, id);
     return store(store(store(to, header), tag), data);
   }
+  template <typename Write>
+  bool write_to_lane(Partner& peer, std::size_t size, Write write);
   bool send_whole(Partner& peer, const Send& send, const Scatter& source, TransferId id);
 
   peer::Transport& transport_;

@@ -2,12 +2,12 @@
 
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #include <array>
 #include <fstream>
 #include <set>
 
+#include "core/base/abstract_address.hpp"
 #include "core/base/error.hpp"
 #include "core/status/task_state.hpp"
 
@@ -19,11 +19,8 @@ constexpr std::string_view refusal = "refused";
 /// Binds or connects a new socket. Leaves the cause of a failure in errno.
 Descriptor open_socket(const std::string& name, decltype(::connect)* attach) {
   Descriptor socket(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  sockaddr_un address{.sun_family = AF_UNIX};
-  const std::size_t size = offsetof(sockaddr_un, sun_path) + 1 +
-                           name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
-  const bool attached =
-      socket && attach(socket.get(), reinterpret_cast<const sockaddr*>(&address), size) == 0;
+  AbstractAddress address("{}", name);
+  const bool attached = socket && attach(socket.get(), address.get(), address.size()) == 0;
   return attached ? std::move(socket) : Descriptor();
 }
 

@@ -76,8 +76,8 @@ struct Settings {
 
   std::size_t allreduce_max_size = 2 * 1024;
   std::size_t allgather_max_size = 64 * 1024;  ///< Of the whole result.
-  bool relaxed_ordering =
-      true;  ///< Whether the HCA's writes of messages may pass each other on PCIe.
+  /// Whether the HCA's writes of messages may pass each other on PCIe.
+  bool relaxed_ordering = true;
 };
 
 /// This process's settings, read once from the environment and the settings file. While they

@@ -26,9 +26,7 @@ Result<> add_components(Launch& launch, Mpi mpi) {
 Route warn_of_mtl(Mpi mpi) {
   warn_of(fmt::format(
       "on the mtl route, with any provider, Open MPI {}; the other routes do not. See "
-      "provider-routes.md "
-      "in "
-      "the manual",
+      "provider-routes.md in the manual",
       mpi == Mpi::openmpi4
           ? "4 sends wrong data for a persistent send of a type with a non-zero lower bound, and "
             "mishandles MPI_Mrecv and MPI_Cancel"
