@@ -60,14 +60,15 @@ function verdict(row, ratio, more) {
     ((more ? ratio >= target[row] : ratio <= target[row]) ? " met" : " MISSED")
 }
 
-function print_row(row,    part, more, i, value, ours, best, line, plain, lacking) {
+function print_row(row,    part, more, i, value, ours, best, line, plain, lacking, gave_none) {
   split(row, part, " ")
   more = more_is_better(part[1])
   line = "| " label(part[1], part[2]) " |"
   for (i = 1; i <= column_count; i++) {
     if (!((row, columns[i]) in samples)) {
-      line = line (columns[i] in failed ? " failed |" : " |")
-      lacking = lacking || !(columns[i] in failed)
+      gave_none = columns[i] in failed && !((row, columns[i]) in at_any_distance)
+      line = line (gave_none ? " failed |" : " |")
+      lacking = lacking || !gave_none
       plain = plain " NaN"
       continue
     }
@@ -92,8 +93,9 @@ $1 == "failed" && !failed[$2]++ {
 }
 $1 == "figure" {
   add_column($2)
-  if ($6 != cores) next
   row = $3 " " $4
+  at_any_distance[row, $2] = 1
+  if ($6 != cores) next
   if (!(row in row_of)) rows[row_of[row] = ++row_count] = row
   samples[row, $2] = samples[row, $2] " " $5
 }
