@@ -57,6 +57,14 @@ await() {
   done
 }
 
+# while_running COMMAND...: for await, while the process $running lasts. Asking often would slow it.
+while_running() {
+  "$@" && return
+  kill -0 "${running:?}" || { "$@" && return; } || fail 'the job has ended'
+  sleep 0.15
+  return 1
+}
+
 # Runs a command to its end, shows what it printed and keeps that in the file `output`. A function
 # must bound its own time.
 capture() {

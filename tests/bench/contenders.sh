@@ -83,19 +83,19 @@ compare() {
   done
 }
 
-# Runs PROGRAM... as the two ranks, with Weft's provider at hand.
-run_pair() {
+# run_program CONTENDER [OPTION...] PROGRAM...: as the two ranks.
+run_program() {
   local command
-  select_contender weft-btl
+  select_contender "$1"
   place_ranks
-  timeout --kill-after 10 "$patience" "${command[@]}" "$@" </dev/null 2>>"$log" ||
-    echo "failed weft $log" >>"$figures"
+  timeout --kill-after 10 "$patience" "${command[@]}" "${@:2}" </dev/null 2>>"$log" ||
+    echo "failed $1 $log" >>"$figures"
 }
 
 # These two print the mean one-way time of 8 bytes in microseconds.
 fabric_latency() {
   rm -f "$output"/address[01]
-  run_pair "$build/tests/bin/fabric_latency" -m latency -n 400000 -d "$output" "$@" |
+  run_program weft-btl "$build/tests/bin/fabric_latency" -m latency -n 400000 -d "$output" "$@" |
     awk '$1 == "latency_us" { print $2 }'
 }
 
@@ -103,6 +103,6 @@ verbs_latency() {
   # shellcheck disable=SC2016
   local roles='[ "$OMPI_COMM_WORLD_RANK" = 0 ] && exec "$@"; sleep 0.5; exec "$@" "$0" >/dev/null'
   local server=${hosts:-127.0.0.1}
-  run_pair sh -c "$roles" "${server%%,*}" ib_send_lat --CPU-freq --size 8 --iters 200000 |
+  run_program weft-btl sh -c "$roles" "${server%%,*}" ib_send_lat --CPU-freq --size 8 --iters 200000 |
     awk '$1 == 8 { print $6 }'
 }

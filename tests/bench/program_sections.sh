@@ -27,14 +27,11 @@ section_exchange_hca() {
 } >>"$figures"
 
 # run_application CONTENDER PROGRAM...: in $output. Debian's programs take either Open MPI.
-run_application() {
-  local command
-  select_contender "$1"
-  [[ $mpi == openmpi4 ]] || command+=(-x "LD_LIBRARY_PATH=$(dirname "${launchers[$mpi]}")/../lib")
-  place_ranks
-  env -C "$output" timeout --kill-after 10 "$patience" "${command[@]}" "${@:2}" </dev/null 2>>"$log" ||
-    echo "failed $1 $log" >>"$figures"
-}
+run_application() (
+  local options=()
+  [[ $mpi == openmpi4 ]] || options=(-x "LD_LIBRARY_PATH=$(dirname "${launchers[$mpi]}")/../lib")
+  cd "$output" && run_program "$1" "${options[@]}" "${@:2}"
+)
 
 # applications 'CONTENDER...'
 applications() {

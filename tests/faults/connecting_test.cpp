@@ -155,24 +155,11 @@ TEST(Connecting, PutOrGetMayBeTheFirstOperation) {
   });
 }
 
-void flood_rank_0(Process& me) {
-  constexpr std::size_t count = 150;
-  me.join();
-  std::vector<std::uint64_t> expected(me.size);
-  for (std::size_t i = 0; i < count * (me.rank == 0 ? me.size - 1 : 1); ++i) {
-    if (me.rank != 0) {
-      me.succeed(me.send(0, 3000, i));
-    } else {
-      const Completion arrival = me.succeed(me.receive(any_peer, 3000));
-      EXPECT_EQ(arrival.data, expected.at(arrival.peer)++);
-    }
-  }
-}
-
 TEST(Connecting, ManySendToOneWithATinySrq) {
   run({.lanes = connected_lanes, .ranks = 7}, [](Process& me) {
     me.settings.srq_size = me.settings.srq_max = 2;
-    flood_rank_0(me);
+    me.join();
+    flood_rank_0(me, 150, 3000);
     EXPECT_EQ(me.statistics().srq_growths, 0U);
   });
 }
@@ -180,7 +167,8 @@ TEST(Connecting, ManySendToOneWithATinySrq) {
 TEST(Connecting, ATinySrqGrowsWhenTheDeviceReportsItsLimit) {
   run({.lanes = {"rc", "xrc"}, .ranks = 7}, [](Process& me) {
     me.settings.srq_size = 2;
-    flood_rank_0(me);
+    me.join();
+    flood_rank_0(me, 150, 3000);
     if (me.rank == 0) me.poll_until([&] { return me.statistics().srq_growths > 0; });
   });
 }

@@ -1,8 +1,6 @@
 // Long frames on connections: credits, and how they are posted.
 #include <fmt/core.h>
 
-#include <thread>
-
 #include "core/lane/datagram_format.hpp"
 #include "tests/faults/job.hpp"
 
@@ -12,27 +10,12 @@ namespace {
 constexpr std::size_t eager_size = 32 * kibibyte;
 constexpr const char* calls_on_rc = ".calls.post_send - .sends.ud";
 
-/// All others send to rank 0 as fast as they can. It stays away at first.
-void flood_rank_0(Process& me, std::size_t count) {
-  if (me.rank != 0) {
-    for (std::size_t i = 0; i < count; ++i) me.succeed(me.send(0, eager_size, i));
-  } else {
-    std::this_thread::sleep_for(20ms);
-    std::vector<std::uint64_t> expected(me.size);
-    for (std::size_t i = 0; i < count * (me.size - 1); ++i) {
-      const Completion arrival = me.succeed(me.receive(any_peer, eager_size));
-      EXPECT_EQ(arrival.data, expected.at(arrival.peer)++);
-    }
-  }
-  me.barrier();
-}
-
 TEST(Flow, ASlowReceiverHoldsItsSenderBackWithoutRefusingAFrame) {
   run({.lanes = connected_lanes}, [](Process& me) {
     me.settings.srq_max = me.settings.srq_size;
     me.join_pair();
     me.barrier();
-    flood_rank_0(me, 300);
+    flood_rank_0(me, 300, eager_size);
     EXPECT_EQ(fabric_counter(".rnr_retries"), 0U);
   });
 }
@@ -43,7 +26,7 @@ TEST(Flow, ASenderWhoseCreditsAreLostAsksAgain) {
     me.all_see(fmt::format("--drop-with-byte {}={} --drop-unicast 1,2,3,4,5",
                            offsetof(lane::DatagramHeader, kind),
                            static_cast<int>(lane::DatagramKind::hint)));
-    flood_rank_0(me, 20);
+    flood_rank_0(me, 20, eager_size);
     EXPECT_EQ(fabric_counter(".dropped"), 5U);
   });
 }
@@ -57,7 +40,7 @@ TEST(Flow, TheSharedQueueGrowsWithTheConnections) {
       me.barrier();
     }
     EXPECT_EQ(me.statistics().srq_growths > 0, me.rank == 0);
-    flood_rank_0(me, 20);
+    flood_rank_0(me, 20, eager_size);
   });
 }
 

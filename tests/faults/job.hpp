@@ -85,6 +85,9 @@ struct Job {
 /// Call this once in a test. Verbs objects that outlive their endpoint fail the test too.
 void run(const Job& job, const std::function<void(Process&)>& body);
 
+/// All others send `count` messages each to rank 0 as fast as they can. It stays away at first.
+void flood_rank_0(Process& me, std::size_t count, std::size_t size);
+
 bool on_host_device();
 std::size_t heap_in_use();
 /// Runs `weft soft-control ARGUMENTS`.

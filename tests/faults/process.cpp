@@ -6,6 +6,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <stdexcept>
+#include <thread>
 
 #include "core/base/text.hpp"
 #include "tests/faults/job.hpp"
@@ -79,6 +80,20 @@ void Process::expect_failure(Request& request, PeerId peer,
   expect_mentions(failure, {fmt::format("peer {} (process {} ", peer, seat(peer).process.load())});
   expect_mentions(failure, texts);
   expect_mentions(job_log(), {failure});
+}
+
+void flood_rank_0(Process& me, std::size_t count, std::size_t size) {
+  if (me.rank != 0) {
+    for (std::size_t i = 0; i < count; ++i) me.succeed(me.send(0, size, i));
+  } else {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    std::vector<std::uint64_t> expected(me.size);
+    for (std::size_t i = 0; i < count * (me.size - 1); ++i) {
+      const Completion arrival = me.succeed(me.receive(any_peer, size));
+      EXPECT_EQ(arrival.data, expected.at(arrival.peer)++);
+    }
+  }
+  me.barrier();
 }
 
 std::size_t heap_in_use() {
