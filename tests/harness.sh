@@ -11,9 +11,12 @@ scratch=$(mktemp -d "${GUEST_SHARED:-${TMPDIR:-/tmp}}/weft-test.XXXXXX") && cd "
 clean_up() { :; }
 
 end_test() {
-  local status=$?
+  local status=$? job
   clean_up || status=1
-  jobs -p | xargs -r kill 2>/dev/null || true
+  # One that is ending may still write to the folder.
+  for job in $(jobs -pr); do
+    { kill "$job" && timeout 10 tail --pid "$job" -s 0.02 -f /dev/null; } 2>/dev/null || true
+  done
   [[ ! -e $scratch/.failed ]] || status=1
   rm -rf "$scratch"
   exit "$status"
