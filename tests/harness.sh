@@ -10,12 +10,17 @@ scratch=$(mktemp -d "${GUEST_SHARED:-${TMPDIR:-/tmp}}/weft-test.XXXXXX") && cd "
 # A script may replace this.
 clean_up() { :; }
 
+# ends_within SECONDS PID
+ends_within() {
+  timeout "$1" tail --pid "$2" --sleep-interval 0.02 --follow /dev/null
+}
+
 end_test() {
   local status=$? job
   clean_up || status=1
   # One that is ending may still write to the folder.
   for job in $(jobs -pr); do
-    { kill "$job" && timeout 10 tail --pid "$job" -s 0.02 -f /dev/null; } 2>/dev/null || true
+    { kill "$job" && ends_within 10 "$job"; } 2>/dev/null || true
   done
   [[ ! -e $scratch/.failed ]] || status=1
   rm -rf "$scratch"

@@ -14,7 +14,7 @@ namespace weft::config {
 
 /// `parse` gives an optional that is empty for invalid text; `format` is its inverse.
 template <typename T, typename Parse, typename Format>
-Field field(T Settings::*member, std::string_view valid, Parse parse, Format format) {
+Field field(T Settings::*member, std::string_view valid, const Parse& parse, const Format& format) {
   return {.valid = std::string(valid),
           .read =
               [=](Settings& settings, std::string_view typed) {

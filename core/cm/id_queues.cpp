@@ -67,7 +67,7 @@ ibv_pd* IdQueues::choose_protection_domain(const verbs::Device& device, ibv_pd* 
 Result<std::shared_ptr<ibv_xrcd>> IdQueues::choose_xrc_domain(const DevicePointer& device,
                                                               ibv_xrcd* given) const {
   if (type_ != QpType::xrc_receive) return nullptr;
-  const auto in_use = qp_ ? qp_->xrc_domain : srq_ ? srq_->xrc_domain : nullptr;
+  auto in_use = qp_ ? qp_->xrc_domain : srq_ ? srq_->xrc_domain : nullptr;
   if (in_use && given != nullptr && given != in_use.get()) {
     return fail(Status::invalid_argument,
                 "an id's XRC receive QP and SRQ need the same XRC domain");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <span>
@@ -44,11 +45,10 @@ struct PathProbe {
   PortTable table;
 
   bool well_formed() const {
-    if (table.count > max_ports || from >= table.count) return false;
-    for (const PortEntry& port : table.ports()) {
-      if (port.role > RailRole::active || port.queue_pair >= 1U << 24) return false;
-    }
-    return true;
+    return table.count <= max_ports && from < table.count &&
+           std::ranges::all_of(table.ports(), [](const PortEntry& port) {
+             return port.role <= RailRole::active && port.queue_pair < 1U << 24;
+           });
   }
 };
 static_assert(sizeof(PathProbe) == 336);

@@ -103,7 +103,7 @@ class Endpoint::Impl {
   }
 
   template <typename Body>
-  auto with_worker(Body body) {
+  auto with_worker(const Body& body) {
     const Visit visit(async_);
     worker_.want_chores();
     return body(worker_);

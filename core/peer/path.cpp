@@ -35,8 +35,9 @@ std::vector<Path> PathSet::best_first() const {
 
 Candidates paths_between(Ports own, Ports theirs) {
   Candidates candidates;
-  for (Path path; path.local < own.size(); ++path.local) {
-    for (path.remote = 0; path.remote < theirs.size(); ++path.remote) {
+  for (std::size_t local = 0; local < own.size(); ++local) {
+    for (std::size_t remote = 0; remote < theirs.size(); ++remote) {
+      const Path path{static_cast<std::uint8_t>(local), static_cast<std::uint8_t>(remote)};
       const lane::PortEntry& here = own[path.local];
       const lane::PortEntry& there = theirs[path.remote];
       const bool are_paired = path == Path{} || here.subnet == there.subnet ||

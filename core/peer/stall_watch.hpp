@@ -59,10 +59,10 @@ class StallWatch {
       return had_stalled ? Action::leave : Action::none;
     }
     backlog_ = std::max(backlog_, facts.backlog);
-    if (facts.awaits_completion || waited_ < stall) waited_ += elapsed;
-    if (waited_ >= patience + backlog_) return Action::give_up;
     // Giving up takes a completion that does not come, so one must be asked for.
     if (!facts.awaits_completion && waited_ >= stall) return Action::probe;
+    waited_ += elapsed;
+    if (waited_ >= patience + backlog_) return Action::give_up;
     if (waited_ < next_probe_ || waited_ >= stall) return Action::none;
     next_probe_ = 2 * waited_;
     return Action::probe;

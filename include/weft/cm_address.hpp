@@ -28,7 +28,7 @@ struct WEFT_API Address {
   bool is_any_host() const;
   bool is_multicast() const;
 
-  friend auto operator<=>(const Address&, const Address&) = default;  // NOLINT(*-use-nullptr)
+  friend auto operator<=>(const Address&, const Address&) = default;
 };
 
 /// The text that Address::parse reads back.

@@ -36,7 +36,6 @@ WEFT_API std::string_view to_string(QpType type) noexcept;
 struct Gid {
   std::array<std::uint8_t, 16> bytes = {};
 
-  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the comparisons with 0.
   friend auto operator<=>(const Gid&, const Gid&) = default;
 };
 

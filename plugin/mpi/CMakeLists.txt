@@ -38,3 +38,11 @@ foreach(mpi IN LISTS WEFT_MPIS)
   add_dependencies(weft-bcast-${mpi} weft-mpi-${mpi})
   weft_loadable_library(weft-bcast-${mpi} weft)
 endforeach()
+
+# Never built: it puts MPICH's file in compile_commands.json, for clang-tidy.
+if(WEFT_BUILD_TESTS AND WEFT_MPIS AND NOT "mpich" IN_LIST WEFT_MPIS)
+  list(GET WEFT_MPIS 0 mpi)
+  add_library(weft_mpi_lint OBJECT EXCLUDE_FROM_ALL requests.cpp)
+  target_include_directories(weft_mpi_lint PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(weft_mpi_lint PRIVATE weft weft_format Mpi::${mpi})
+endif()

@@ -184,6 +184,7 @@ void broadcasts_advance_in_other_calls(const Job& job) {
   for (std::size_t round = 0; round < job.rounds; round += 4) {
     std::vector<mpi_test::Payload> payloads;
     std::vector<MPI_Request> requests(4);
+    payloads.reserve(requests.size());
     for (std::size_t i = 0; i < requests.size(); ++i) payloads.emplace_back(i == 2 ? 5000 : 8 + i);
     for (std::size_t i = 0; i < requests.size(); ++i) {
       const int root = static_cast<int>((round + i) % job.size);

@@ -111,6 +111,7 @@ void communicators_are_freed_and_made_again(const Job& job) {
 void threads_use_distinct_communicators(const Job& job) {
   std::vector<MPI_Comm> comms = duplicates(3);
   std::vector<std::jthread> threads;
+  threads.reserve(comms.size());
   for (std::size_t thread = 0; thread < comms.size(); ++thread) {
     threads.emplace_back([&, thread] {
       for (std::size_t round = 0; round < job.rounds; ++round) {

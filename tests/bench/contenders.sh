@@ -83,17 +83,18 @@ compare() {
   done
 }
 
-# run_program CONTENDER [OPTION...] PROGRAM...: as the two ranks.
+# run_program CONTENDER [OPTION...] PROGRAM...: as the two ranks. A failure is that of $column, if set.
 run_program() {
   local command
   select_contender "$1"
   place_ranks
   timeout --kill-after 10 "$patience" "${command[@]}" "${@:2}" </dev/null 2>>"$log" ||
-    echo "failed $1 $log" >>"$figures"
+    echo "failed ${column:-$1} $log" >>"$figures"
 }
 
 # These two print the mean one-way time of 8 bytes in microseconds.
 fabric_latency() {
+  local column=weft
   rm -f "$output"/address[01]
   run_program weft-btl "$build/tests/bin/fabric_latency" -m latency -n 400000 -d "$output" "$@" |
     awk '$1 == "latency_us" { print $2 }'
@@ -102,7 +103,7 @@ fabric_latency() {
 verbs_latency() {
   # shellcheck disable=SC2016
   local roles='[ "$OMPI_COMM_WORLD_RANK" = 0 ] && exec "$@"; sleep 0.5; exec "$@" "$0" >/dev/null'
-  local server=${hosts:-127.0.0.1}
+  local server=${hosts:-127.0.0.1} column=weft
   run_program weft-btl sh -c "$roles" "${server%%,*}" ib_send_lat --CPU-freq --size 8 --iters 200000 |
     awk '$1 == 8 { print $6 }'
 }

@@ -93,8 +93,10 @@ double Pair::time_of_batches(const std::function<void(std::size_t)>& batch) cons
   }
 
   std::vector<double> times;
-  for (double spent = 0; times.size() < 3 || spent < seconds_; spent += times.back()) {
+  double spent = 0;
+  while (times.size() < 3 || spent < seconds_) {
     times.push_back(time_batch(steps));
+    spent += times.back();
   }
   std::sort(times.begin(), times.end());
   return times[times.size() / 2] / static_cast<double>(steps);

@@ -86,7 +86,7 @@ class BenchWindow {
 
 /// The median batch. The first third of the time is a warm-up, in which batches grow.
 template <typename Call>
-double time_on_polling_target(Call call, double seconds) {
+double time_on_polling_target(const Call& call, double seconds) {
   std::vector<double> times;
   const double start = MPI_Wtime();
   for (int steps = 1; is_origin() && (times.size() < 3 || MPI_Wtime() < start + 1.5 * seconds);) {

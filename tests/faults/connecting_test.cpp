@@ -64,6 +64,7 @@ TEST(Connecting, ThreadsThatRaceToFirstContactShareOneConnection) {
     me.thread_safe = true;
     me.join();
     std::vector<std::jthread> threads;
+    threads.reserve(thread_count);
     for (std::uint64_t tag = 0; tag < thread_count; ++tag) {
       threads.emplace_back([&me, tag] {
         for (std::uint64_t i = 0; i < each; ++i) {

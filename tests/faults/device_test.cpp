@@ -11,7 +11,7 @@ TEST(Device, AUdQueuePairInTheErrorStateIsRecovered) {
   run({.lanes = network_lanes}, [](Process& me) {
     for (int round = 0; round < 3; ++round) {
       me.join();
-      me.stream(1 - me.rank, 200, [&] { control("qp-error --qp-type ud"); });
+      me.stream(1 - me.rank, 200, [&] { soft_control("qp-error --qp-type ud"); });
     }
     await([] { return times_logged("was reset") != 0; });
     expect_one_notice({"datagram queue pair on soft0:1 failed", "weft doctor"});
@@ -65,7 +65,7 @@ TEST(Device, ANewSubnetManagerOrSubnetPrefixGoesUnnoticed) {
   run({.lanes = network_lanes, .fabric = "--link ib"}, [](Process& me) {
     me.join_pair();
     for (const char* action : {"restart-manager", "change-gid"}) {
-      me.stream(1 - me.rank, 60, [&] { control(action); });
+      me.stream(1 - me.rank, 60, [&] { soft_control(action); });
     }
     EXPECT_EQ(job_log(), "");
   });
@@ -79,7 +79,7 @@ TEST(Device, RemovalIsNamedBeforeItsEventArrives) {
     if (me.rank != 0) return;
     const test::LateEvents late;
     Request& pending = me.send(1, 8, 0, Flags::confirm);
-    control("remove-device --node 0");
+    soft_control("remove-device --node 0");
     me.expect_failure(pending, 1, {"port soft0:1 has failed"});
     EXPECT_EQ(times_logged("cable") + times_logged("was reset"), 0U);
   });
@@ -91,7 +91,7 @@ TEST(Device, RemovalIsNamedAtFirstContactBeforeItsEventArrives) {
     me.join();
     if (me.rank != 0) return;
     const test::LateEvents late;
-    control("remove-device --node 0");
+    soft_control("remove-device --node 0");
     me.expect_failure(me.send(1, 8, 0, Flags::confirm), 1, {"port soft0:1 has failed"});
   });
 }

@@ -10,12 +10,16 @@
 #include <string_view>
 
 #include "tests/faults/talker.hpp"
+#include "tests/soft_control.hpp"
 
 // A test is a function that every process of a job runs. Each job has a software fabric of its
 // own, and a test's jobs, one for each set of lanes, run side by side.
 //
 // WEFT_TEST_LANES='rc ud,rc' runs only those jobs. WEFT_TEST_ON_HOST=1 uses the host's device.
 namespace weft::faults {
+
+using test::fabric_counter;
+using test::soft_control;
 
 using LaneLists = std::vector<std::string>;
 
@@ -90,10 +94,6 @@ void flood_rank_0(Process& me, std::size_t count, std::size_t size);
 
 bool on_host_device();
 std::size_t heap_in_use();
-/// Runs `weft soft-control ARGUMENTS`.
-void control(const std::string& arguments);
-/// What a jq expression gives for the fabric's counters.
-std::uint64_t fabric_counter(const std::string& expression);
 
 /// What the job's processes have written to standard error.
 std::string job_log();

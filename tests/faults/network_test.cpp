@@ -14,7 +14,7 @@ namespace {
 void stream_through(Process& me, const char* begin, std::chrono::milliseconds time,
                     const char* end) {
   me.stream(1 - me.rank, 200, [&] {
-    if (me.rank == 0) control(begin);
+    if (me.rank == 0) soft_control(begin);
     me.barrier();
     Request& probe = me.send(1 - me.rank, 0, 0, Flags::tagged | Flags::confirm);
     me.poll_for(time);

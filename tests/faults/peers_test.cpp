@@ -125,7 +125,7 @@ TEST(Peers, AKilledXrcReceiverSparesItsNeighboursAndOneOfThemTellsOfIt) {
       Request& lost = me.send(1, 8, 0, Flags::confirm);
       Request& behind = me.send(2, 8, 0, Flags::confirm);
       me.kill(1);
-      control("--outage off");
+      soft_control("--outage off");
       me.succeed(behind);
       me.expect_failure(lost, 1, {"its process has ended"});
     }
@@ -230,12 +230,12 @@ TEST(Peers, APeerStoppedPastTheTimeoutIsGivenUpAndGetsNoWrongDataWhenItWakes) {
     me.barrier();
     if (me.rank == 0) {
       me.poll_until([&] { return me.seat(1).stopped.load(); });
-      control("--loss 1");
+      soft_control("--loss 1");
       me.expect_failure(*large, 1, {"is stopped", "FI_WEFT_PEER_TIMEOUT"});
       fill_pattern(buffer, 2);
       me.resume(1);
       me.poll_for(200ms);
-      control("--loss 0");
+      soft_control("--loss 0");
     } else if (me.rank == 1) {
       me.poll_for(100ms);
       ::raise(SIGSTOP);

@@ -133,11 +133,11 @@ TEST(Pinned, AccessesOutlastABrokenConnectionAndKeepTheirOrder) {
       duet.connect();
       await_grant(duet.a, 0, replay_key);
       const std::uint64_t broken = duet.a.endpoint().rails().broken_connections;
-      control("--outage on");
+      soft_control("--outage on");
       expect_order(duet, 10 * round, [&] {
-        control("qp-error");
+        soft_control("qp-error");
         if (round % 2 == 1) duet.a.poll_for(1ms);
-        control("--outage off");
+        soft_control("--outage off");
       });
       EXPECT_GT(duet.a.endpoint().rails().broken_connections, broken);
     }
@@ -166,17 +166,17 @@ TEST(Pinned, WritesUseBothRailsAndOutlastEither) {
       if (me.rank != 0) break;
       await_grant(me, 1);
       await_writes_on_both();
-      control("--outage on");
+      soft_control("--outage on");
       Request& write = me.write(1, {0, pinned_size, pinned_key}, ++seed);
-      control(fmt::format("port-down {}", port));
-      control("--outage off");
+      soft_control(fmt::format("port-down {}", port));
+      soft_control("--outage off");
       me.succeed(write);
       Request& read = me.read(1, {0, pinned_size, pinned_key});
       me.poll_until([&] { return read.outcome.has_value(); });
       EXPECT_TRUE(read.bytes == pattern(pinned_size, seed));
       me.succeed(read);
       await_grant(me, 1);
-      control(fmt::format("port-up {}", port));
+      soft_control(fmt::format("port-up {}", port));
     }
     me.barrier();
     EXPECT_TRUE(me.regions.withdraw(pinned_key));

@@ -51,7 +51,7 @@ void Process::barrier() {
 
 void Process::all_see(const std::string& arguments) {
   barrier();
-  if (rank == 0) control(arguments);
+  if (rank == 0) soft_control(arguments);
   barrier();
 }
 
@@ -99,20 +99,6 @@ void flood_rank_0(Process& me, std::size_t count, std::size_t size) {
 std::size_t heap_in_use() {
   const struct mallinfo2 heap = ::mallinfo2();
   return heap.uordblks + heap.hblkhd;
-}
-
-std::uint64_t fabric_counter(const std::string& expression) {
-  const std::string command = WEFT_COMMAND " soft-control counters | jq '" + expression + "'";
-  std::FILE* const output = ::popen(command.c_str(), "r");
-  std::array<char, 32> line{};
-  EXPECT_NE(std::fgets(line.data(), line.size(), output), nullptr);
-  EXPECT_EQ(::pclose(output), 0) << command;
-  return std::stoull(line.data());
-}
-
-void control(const std::string& arguments) {
-  const std::string command = fmt::format("'{}' soft-control {}", WEFT_COMMAND, arguments);
-  if (std::system(command.c_str()) != 0) throw std::runtime_error(command + " failed");
 }
 
 std::size_t times_logged(std::string_view text) {

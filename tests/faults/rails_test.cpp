@@ -43,7 +43,7 @@ void stream_through_fault(Process& me, const std::string& action) {
   Request& large = me.receive(1 - me.rank, 4 * mebibyte);
   Request& sent = me.send(1 - me.rank, 4 * mebibyte, 5);
   me.stream(1 - me.rank, 140, [&] {
-    if (me.rank == 0) control(action);
+    if (me.rank == 0) soft_control(action);
   });
   me.succeed(large);
   me.succeed(sent);

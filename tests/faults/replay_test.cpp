@@ -16,6 +16,7 @@ using Protocol =
 Protocol messages_of(std::size_t size, Flags flags) {
   return [=](Duet& duet, std::uint64_t seed, const auto& disturb) {
     std::vector<std::pair<Request*, Request*>> requests;
+    requests.reserve(3);
     for (std::uint64_t i = 0; i < 3; ++i) {
       requests.emplace_back(&duet.b.receive(0, size), &duet.a.send(0, size, seed + i, flags));
     }
@@ -89,11 +90,11 @@ TEST(Replay, EveryProtocolOutlastsABreakAtEachStepAndASecondDuringRecovery) {
         protocol(duet, seed += 3, [&] {
           const test::LateEvents only_polls_advance;
           duet.step(steps);
-          control("qp-error");
+          soft_control("qp-error");
           if (steps % 2 == 0) return;
           duet.a.poll_for(1ms);
           duet.b.poll_for(1ms);
-          control("qp-error");
+          soft_control("qp-error");
         });
       }
     }

@@ -56,7 +56,7 @@ void Player::play(const Round& round) {
 }
 
 void Player::disturb(const Round& round) {
-  if (me_.rank == 0 && !round.shock.empty() && me_.lanes != "shm") control(round.shock);
+  if (me_.rank == 0 && !round.shock.empty() && me_.lanes != "shm") soft_control(round.shock);
   if (round.absent == me_.rank) std::this_thread::sleep_for(30ms);
   if (round.stopped == me_.rank) {
     me_.seat(me_.rank).wanted_signal = SIGCONT;

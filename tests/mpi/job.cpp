@@ -20,6 +20,13 @@ pid_t start_shell(const std::string& command) {
 
 }  // namespace
 
+MPI_Comm world_that_returns_errors() {
+  MPI_Comm duplicate = MPI_COMM_NULL;
+  MPI_Comm_dup(MPI_COMM_WORLD, &duplicate);
+  MPI_Comm_set_errhandler(duplicate, MPI_ERRORS_RETURN);
+  return duplicate;
+}
+
 void repeat_while_disturbed(const Job& job, const std::function<void()>& step) {
   step();
   const pid_t child = job.rank == 0 ? start_shell(job.meanwhile) : 0;

@@ -28,6 +28,9 @@ struct Job {
 /// All ranks call `step` equally often: before, while and after rank 0 runs `meanwhile`.
 void repeat_while_disturbed(const Job& job, const std::function<void()>& step);
 
+/// A duplicate of MPI_COMM_WORLD, for the caller to free.
+MPI_Comm world_that_returns_errors();
+
 struct Case {
   const char* group;
   const char* sentence;

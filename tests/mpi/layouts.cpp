@@ -88,9 +88,7 @@ void seeded_types_arrive_as_they_would_be_packed(const Job& job) {
 }
 
 void a_strided_receive_is_truncated_at_its_end(const Job& job) {
-  MPI_Comm communicator = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &communicator);
-  MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN);
+  MPI_Comm communicator = world_that_returns_errors();
   for (const int count : {10, 3000, 50'000}) {
     const std::vector<int> outgoing = ascending(count + 7, job.rank);
     std::vector<int> incoming(2 * count, untouched);

@@ -102,9 +102,7 @@ void communicators_keep_messages_apart(const Job& job) {
 }
 
 void a_short_buffer_reports_truncation(const Job& job) {
-  MPI_Comm comm = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &comm);
-  MPI_Comm_set_errhandler(comm, MPI_ERRORS_RETURN);
+  MPI_Comm comm = world_that_returns_errors();
   for (const std::size_t size : {100, 3000}) {
     Payload outgoing = filled(size, size);
     MPI_Request request = outgoing.start_send(job.next(), 0, comm);

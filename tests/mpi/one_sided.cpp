@@ -218,9 +218,7 @@ void an_allocated_window_checks_its_range_and_its_size(const Job& job) {
       expect_equal(code, MPI_ERR_RMA_RANGE, "an access past the end");
     }
   }
-  MPI_Comm lenient = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &lenient);
-  MPI_Comm_set_errhandler(lenient, MPI_ERRORS_RETURN);
+  MPI_Comm lenient = world_that_returns_errors();
   MPI_Win none = MPI_WIN_NULL;
   void* base = nullptr;
   const MPI_Aint size = job.rank == job.last() ? MPI_Aint{1} << 60 : 8;

@@ -180,9 +180,7 @@ void partitions_arrive_in_any_order([[maybe_unused]] const Job& job) {
 }
 
 void a_buffered_send_needs_its_buffer_however_idle_the_lane(const Job& job) {
-  MPI_Comm communicator = MPI_COMM_NULL;
-  MPI_Comm_dup(MPI_COMM_WORLD, &communicator);
-  MPI_Comm_set_errhandler(communicator, MPI_ERRORS_RETURN);
+  MPI_Comm communicator = world_that_returns_errors();
   // It is no longer the first send to that rank.
   MPI_Sendrecv(nullptr, 0, MPI_BYTE, job.next(), 0, nullptr, 0, MPI_BYTE, job.previous(), 0,
                communicator, MPI_STATUS_IGNORE);

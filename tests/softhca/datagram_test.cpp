@@ -141,7 +141,7 @@ TEST(Datagram, PortsOfDifferentSubnetsCannotTalk) {
   ASSERT_EQ(link.b.receive(link.to, 0, 100), 0);
   EXPECT_EQ(link.run(link.work(1)), IBV_WC_SUCCESS);
   EXPECT_TRUE(link.b.idle());
-  EXPECT_EQ(counter("undeliverable"), 1U);
+  EXPECT_EQ(fabric_counter(".undeliverable"), 1U);
 }
 
 }  // namespace

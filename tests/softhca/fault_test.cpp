@@ -13,7 +13,8 @@ std::vector<std::uint32_t> send_numbered(std::uint32_t count) {
   Work work = link.work(1);
   work.opcode = IBV_WR_SEND_WITH_IMM;
   for (; work.immediate < count; ++work.immediate) EXPECT_EQ(link.run(work), IBV_WC_SUCCESS);
-  std::vector<std::uint32_t> numbers(count + counter("duplicated") - counter("dropped"));
+  std::vector<std::uint32_t> numbers(count + fabric_counter(".duplicated") -
+                                     fabric_counter(".dropped"));
   for (std::uint32_t& number : numbers) number = link.b.next().imm_data;
   EXPECT_TRUE(link.b.idle());
   return numbers;
@@ -80,7 +81,7 @@ TEST(Fault, AnOutageBreaksOnlyConnectionsWhoseRetriesRunOut) {
   });
   ASSERT_EQ(post(patient.from, {.opcode = IBV_WR_RDMA_WRITE}), 0);
   EXPECT_TRUE(patient.a.idle());
-  control("--outage off");
+  soft_control("--outage off");
   EXPECT_EQ(patient.a.next().status, IBV_WC_SUCCESS);
 }
 
@@ -88,7 +89,7 @@ TEST(Fault, APortGoesDownAndComesBackWithEvents) {
   if (!on_fabric("--link ib")) return;  // Its own, since the port joins no group for a while after.
   Datagrams link;
   ASSERT_EQ(link.b.receive(link.to, 0, 100), 0);
-  control("port-down --node 1");
+  soft_control("port-down --node 1");
   const ibv_async_event event = link.b.next_event();
   EXPECT_EQ(event.event_type, IBV_EVENT_PORT_ERR);
   EXPECT_EQ(event.element.port_num, 1);
@@ -96,7 +97,7 @@ TEST(Fault, APortGoesDownAndComesBackWithEvents) {
   ibv_query_port(link.b.context, 1, &port);
   EXPECT_EQ(port.state, IBV_PORT_DOWN);
   EXPECT_EQ(link.run(link.work(1)), IBV_WC_SUCCESS);
-  control("port-up --node 1");
+  soft_control("port-up --node 1");
   EXPECT_EQ(link.b.next_event().event_type, IBV_EVENT_PORT_ACTIVE);
   EXPECT_EQ(link.run(link.work(2)), IBV_WC_SUCCESS);
   EXPECT_EQ(link.b.next().byte_len, grh_size + 2);
@@ -107,12 +108,12 @@ TEST(Fault, ChosenQueuePairsAndCompletionQueuesAreMadeToFail) {
   Datagrams link;
   ibv_qp* spared = link.b.make_qp(IBV_QPT_RC);
   ASSERT_EQ(link.b.receive(link.to, 0, 100), 0);
-  control("qp-error --node 1 --qp-type ud");
+  soft_control("qp-error --node 1 --qp-type ud");
   EXPECT_EQ(link.b.next_event().element.qp, link.to);
   EXPECT_EQ(link.b.next().status, IBV_WC_WR_FLUSH_ERR);
   EXPECT_EQ(state_of(spared), IBV_QPS_RESET);
   EXPECT_EQ(state_of(link.from), IBV_QPS_RTS);
-  control("cq-error --node 0");
+  soft_control("cq-error --node 0");
   EXPECT_EQ(link.a.next_event().element.cq, link.a.cq);
   EXPECT_EQ(link.a.next_event().event_type, IBV_EVENT_QP_FATAL);
 }
@@ -121,7 +122,7 @@ TEST(Fault, ARemovedDeviceAllowsOnlyTeardown) {
   if (!on_fabric("")) return;
   Connection link;
   ASSERT_EQ(link.b.receive(link.to, 0, 8), 0);
-  control("remove-device --node 1");
+  soft_control("remove-device --node 1");
   EXPECT_EQ(link.b.next_event().event_type, IBV_EVENT_DEVICE_FATAL);
   EXPECT_EQ(link.b.next().status, IBV_WC_WR_FLUSH_ERR);
   EXPECT_EQ(link.b.make_cq(1), nullptr);
@@ -136,7 +137,7 @@ TEST(Fault, QueuePairsAndRegistrationsRunOut) {
   EXPECT_NE(link.a.make_qp(IBV_QPT_UD), nullptr);
   EXPECT_EQ(link.b.make_qp(IBV_QPT_UD), nullptr);
   EXPECT_EQ(errno, ENOMEM);
-  control("--max-qps none --fail-registration on");
+  soft_control("--max-qps none --fail-registration on");
   EXPECT_EQ(link.a.make_qp(IBV_QPT_UD), nullptr);
   EXPECT_NE(link.b.make_qp(IBV_QPT_UD), nullptr);
   EXPECT_EQ(link.a.make_mr(link.a.buffer.data(), 1, 0), nullptr);

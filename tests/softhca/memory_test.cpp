@@ -93,7 +93,7 @@ TEST(Memory, EveryRegistrationCountsAgainstMemlockOverlapsToo) {
   EXPECT_EQ(errno, ENOMEM);
   node.destroy(last);
   EXPECT_NE(node.make_mr(boundary, 1, 0), nullptr);
-  EXPECT_EQ(counter("registered_bytes_peak"), 1U << 20);
+  EXPECT_EQ(fabric_counter(".registered_bytes_peak"), 1U << 20);
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
   EXPECT_EQ(limit.rlim_cur, 1U << 20);

@@ -179,11 +179,11 @@ TEST(Multicast, JoinsFailAndPacketsDropAsTold) {
     a.send();
     EXPECT_EQ(a.arrivals(), expected);
   }
-  control("--multicast-loss 1");
+  soft_control("--multicast-loss 1");
   a.send();
   EXPECT_EQ(a.arrivals(), 0);
-  EXPECT_EQ(counter("sends.multicast"), 5U);
-  EXPECT_EQ(counter("dropped"), 3U);
+  EXPECT_EQ(fabric_counter(".sends.multicast"), 5U);
+  EXPECT_EQ(fabric_counter(".dropped"), 3U);
 }
 
 }  // namespace

@@ -76,7 +76,7 @@ TEST_F(Process, AKilledPeerFallsSilentAndWhatItHeldIsFreed) {
   }
   EXPECT_EQ(here.next().status, IBV_WC_RETRY_EXC_ERR);
   EXPECT_NE(there.make_qp(IBV_QPT_RC), nullptr);
-  EXPECT_EQ(counter("leaked.total"), 0U);
+  EXPECT_EQ(fabric_counter(".leaked.total"), 0U);
 }
 
 /// Keeps the fabric's locks and the receiver's busy, with messages that say how they were filled.
@@ -261,7 +261,7 @@ TEST_F(Process, OneHundredAndTwentyEightOnThirtyTwoNodesConnectAllToAll) {
     _exit(exchange_with_all(crowd, rank) ? 0 : 1);
   }
   for (int status = 0; wait(&status) > 0;) EXPECT_EQ(status, 0);
-  EXPECT_EQ(counter("qps_peak.rc"), std::uint64_t{crowd_size} * crowd_size);
+  EXPECT_EQ(fabric_counter(".qps_peak.rc"), std::uint64_t{crowd_size} * crowd_size);
 }
 
 TEST_F(Process, AChildCannotUseItsParentsObjects) {
@@ -284,7 +284,7 @@ TEST_F(Process, CountersTellWhatWasDoneAndWhatACleanExitLeftAlive) {
     std::exit(0);
   }
   waitpid(child, nullptr, 0);
-  const std::pair<const char*, std::uint64_t> expected[] = {{"sends.rc", 2},
+  const std::pair<std::string, std::uint64_t> expected[] = {{"sends.rc", 2},
                                                             {"rdma.reads", 1},
                                                             {"rdma.writes", 1},
                                                             {"signalled", 2},
@@ -295,7 +295,8 @@ TEST_F(Process, CountersTellWhatWasDoneAndWhatACleanExitLeftAlive) {
                                                             {"leaked.qp", 2},
                                                             {"live.qp", 0},
                                                             {"port_sends[\"soft0:1\"]", 2}};
-  for (const auto& count : expected) EXPECT_EQ(counter(count.first), count.second) << count.first;
+  for (const auto& count : expected)
+    EXPECT_EQ(fabric_counter("." + count.first), count.second) << count.first;
 }
 
 }  // namespace

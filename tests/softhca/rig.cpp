@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdio>
+#include <cstdlib>
 #include <stdexcept>
 
 namespace rig {
@@ -30,18 +30,6 @@ bool on_fabric(const std::string& options, int nodes) {
                               "." + test.name();
   EXPECT_EQ(std::system(command.c_str()), 0) << command;
   return false;
-}
-
-void control(const std::string& arguments) {
-  EXPECT_EQ(std::system(("weft soft-control " + arguments).c_str()), 0) << arguments;
-}
-
-std::uint64_t counter(const std::string& path) {
-  FILE* output = popen(("weft soft-control counters | jq '." + path + "'").c_str(), "r");
-  unsigned long value = 0;
-  EXPECT_EQ(std::fscanf(output, "%lu", &value), 1) << path;
-  pclose(output);
-  return value;
 }
 
 bool eventually(const std::function<bool()>& condition) {

@@ -10,7 +10,12 @@
 #include <string>
 #include <vector>
 
+#include "tests/soft_control.hpp"
+
 namespace rig {
+
+using weft::test::fabric_counter;
+using weft::test::soft_control;
 
 inline constexpr std::uint32_t qkey = 0x1111;
 inline constexpr std::size_t grh_size = 40;
@@ -20,11 +25,6 @@ inline constexpr int all_access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRI
 /// Runs the current test again on a fabric of its own with these options, and returns false.
 /// There it returns true.
 bool on_fabric(const std::string& options, int nodes = 3);
-
-/// Runs `weft soft-control`.
-void control(const std::string& arguments);
-/// The fabric's counter at a path such as "sends.ud".
-std::uint64_t counter(const std::string& path);
 
 /// In alphabetical order.
 std::vector<std::string> device_names();

@@ -101,7 +101,7 @@ Result<std::string> helper_path(std::string_view name) {
   const std::string self = own_program();
   if (self.empty()) return invalid("it needs /proc to be mounted");
   const std::string expected = fmt::format("{}/../lib/weft/{}", folder_of(self), name);
-  const std::string path = real_path(expected);
+  std::string path = real_path(expected);
   if (path.empty()) return invalid(fmt::format("{} is missing", expected));
   if (path.find_first_of(" :") == std::string::npos) return path;
   return descriptor_path(open(path.c_str(), O_RDONLY | O_CLOEXEC));

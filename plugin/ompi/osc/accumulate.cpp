@@ -60,7 +60,8 @@ void update_mapped(const RemoteBuffer& remote, const Batcher::Action& action, st
                     {target.place_of(piece.address + done), at(action.operands), nullptr,
                      at(action.results)});
       done += part;
-      if ((held_for += part) < longest_part) continue;
+      held_for += part;
+      if (held_for < longest_part) continue;
       held_for = 0;
       guard.unlock();
       guard.lock();

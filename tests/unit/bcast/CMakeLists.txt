@@ -12,7 +12,6 @@ target_link_libraries(bcast_plot PRIVATE bcast_simulator)
 weft_add_gtest(broadcaster_test
   SOURCES broadcaster_test.cpp datagram_test.cpp exchange_test.cpp
   LIBRARIES weft_core LABELS threads softhca SOFT --nodes 1)
-target_compile_definitions(broadcaster_test PRIVATE WEFT_COMMAND="${WEFT_COMMAND}")
 
 # The guest of tests/ib runs this too.
 weft_add_gtest(membership_test

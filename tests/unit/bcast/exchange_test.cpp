@@ -21,6 +21,7 @@ void expect_exchange_among(std::size_t size) {
     expected.push_back(contribution(i));
   }
   std::vector<AddressExchange> exchanges;
+  exchanges.reserve(size);
   for (std::size_t i = 0; i < size; ++i) {
     exchanges.push_back(
         AddressExchange::start({&endpoints[i], members, i, contribution(i), 7}).value());

@@ -4,9 +4,10 @@
 #include <poll.h>
 
 #include <chrono>
-#include <cstdlib>
 #include <string>
 #include <thread>
+
+#include "tests/soft_control.hpp"
 
 // For tests that run under `weft soft`.
 namespace weft::bcast::on_fabric {
@@ -23,7 +24,7 @@ class Fault {
 
  private:
   void set(const std::string& value) const {
-    EXPECT_EQ(std::system((WEFT_COMMAND " soft-control " + option_ + " " + value).c_str()), 0);
+    EXPECT_NO_THROW(test::soft_control(option_ + " " + value));
   }
 
   std::string option_;

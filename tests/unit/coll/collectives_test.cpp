@@ -77,6 +77,7 @@ Data expected_of(const Collective& call, std::size_t index, Rank members) {
 
 Outcome run_checked(Scenario scenario) {
   std::vector<Data> expected;
+  expected.reserve(scenario.calls.size());
   for (const Collective& call : scenario.calls)
     expected.push_back(expected_of(call, expected.size(), scenario.places.size()));
   std::vector<std::size_t> entered(expected.size());
@@ -96,6 +97,7 @@ Outcome run_checked(Scenario scenario) {
 
 std::vector<Place> in_blocks(std::uint32_t nodes, std::uint32_t each, std::uint32_t domain = 1000) {
   std::vector<Place> places;
+  places.reserve(nodes * each);
   for (std::uint32_t member = 0; member < nodes * each; ++member)
     places.push_back({1 + member / each, member % each / domain});
   return places;

@@ -322,6 +322,7 @@ TEST_P(Messages, FromSeveralThreadsKeepEachThreadsOrder) {
   constexpr std::uint64_t each = 300;
   Cluster cluster(2, settings(), true);
   std::vector<std::jthread> senders;
+  senders.reserve(threads);
   for (std::uint64_t tag = 0; tag < threads; ++tag) {
     senders.emplace_back([&cluster, tag] {
       for (std::uint64_t i = 0; i < each; ++i) {

@@ -7,6 +7,7 @@
 
 #include "core/verbs/datagram_port.hpp"
 #include "core/verbs/xrc_domain.hpp"
+#include "tests/soft_control.hpp"
 #include "tests/unit/cm/expectations.hpp"
 
 namespace weft::verbs {
@@ -35,9 +36,6 @@ class Verbs : public ::testing::Test {
       return !batch.empty() && as_text(batch.back().payload) == text &&
              batch.back().source_gid == port.gid && batch.back().source_qp == from.number();
     });
-  }
-  static void control(const std::string& fault) {
-    ASSERT_EQ(std::system(("weft soft-control " + fault).c_str()), 0);
   }
 
   Port port = value_of(Port::open("soft0", 2));
@@ -138,7 +136,7 @@ TEST_F(Verbs, ADatagramPortRefusesWhatIsTooLongAndRecoversFromTheErrorState) {
   EXPECT_EQ(self->send({loopback.get(), self->number(), test_qkey}, as_data("nine long")),
             Status::too_large);
   EXPECT_TRUE(delivers(*self, *self, "before"));
-  control("qp-error --qp-type ud");
+  test::soft_control("qp-error --qp-type ud");
   EXPECT_TRUE(eventually([&] { return failed_qp == raw(self->number()); }));
   EXPECT_TRUE(delivers(*self, *self, "after"));
   EXPECT_EQ(self->recoveries(), 1U);

@@ -45,6 +45,7 @@ std::string html_text(std::string_view text) {
 
 std::string table_html(const Table& table) {
   std::vector<std::string_view> classes;
+  classes.reserve(table.headings.size());
   for (std::size_t column = 0; column < table.headings.size(); ++column) {
     classes.emplace_back(table.is_numeric(column) ? " class=figure" : "");
   }

@@ -44,6 +44,7 @@ Result<> keep_one_job(Job& job, std::string name) {
 /// Whatever makes the sums mean less than they seem to.
 std::vector<std::string> notes_on(const Job& job) {
   std::vector<std::string> notes;
+  notes.reserve(job.skipped.size());
   for (const std::string& why : job.skipped) notes.push_back("left out: " + why);
   std::set<std::uint64_t> ranks;
   bool repeated = false;

@@ -10,7 +10,7 @@
 namespace weft::tool {
 
 Result<std::string> find_components(Mpi mpi, const std::string& release) {
-  const std::string folder = fmt::format("{}/weft/{}", library_folder(), name_of(mpi));
+  std::string folder = fmt::format("{}/weft/{}", library_folder(), name_of(mpi));
   const auto missing = [](const std::string& cause) {
     return tl::unexpected(
         Error{Status::not_found,

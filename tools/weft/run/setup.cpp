@@ -135,7 +135,7 @@ std::string library_folder() {
 }
 
 Result<std::string> find_mpi_program(const std::string& name, Mpi mpi) {
-  const std::string path = fmt::format("{}/weft/{}-{}", library_folder(), name, name_of(mpi));
+  std::string path = fmt::format("{}/weft/{}-{}", library_folder(), name, name_of(mpi));
   if (::access(path.c_str(), X_OK) == 0) return path;
   return tl::unexpected(Error{
       Status::not_found,

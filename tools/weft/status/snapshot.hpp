@@ -58,7 +58,7 @@ struct Silence {
   std::string cause;  ///< "stopped", "ended", "mute" or "node".
   std::string node;   ///< Empty if it is not known.
 
-  auto operator<=>(const Silence&) const = default;  // NOLINT(*-use-nullptr)
+  auto operator<=>(const Silence&) const = default;
 };
 
 struct Snapshot {
