@@ -32,7 +32,6 @@ void Idler::yield() {
   const bool contended = Clock::now() - before > lone_yield && was_preempted();
   limit_.store(std::clamp(contended ? limit / 2 : limit * 2, fewest_polls, most_polls),
                std::memory_order_relaxed);
-  on_work();
 }
 
 }  // namespace weft::msg

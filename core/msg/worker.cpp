@@ -161,9 +161,11 @@ void Worker::do_chores() {
 
 void Worker::tick() {
   tick_wanted_.store(false, std::memory_order_relaxed);
-  next_tick_ = rounds() + rounds_per_tick;
+  const std::uint64_t polls = rounds() + rounds_per_tick - next_tick_;
+  next_tick_ += polls;
   const Time now = Clock::now();
-  if (callbacks_.on_tick(now) && watcher_ != nullptr) watcher_->on_poll(now);
+  if (callbacks_.on_tick(now) && watcher_ != nullptr)
+    watcher_->on_poll(now, Idler::fruitless() >= polls ? polls : 0);
   transport_.tick(now);
   waker_.tick(now);
   worked_ |= initiator_.direct().copies().tick();

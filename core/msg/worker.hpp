@@ -30,7 +30,8 @@ class Worker final : private lane::FrameSink {
   class Watcher {
    public:
     /// The application is polling. It comes every few hundred rounds, and after each yield.
-    virtual void on_poll(Time now) = 0;
+    /// `fruitless_polls` are those since the last call, or 0 if any of them found work.
+    virtual void on_poll(Time now, std::uint64_t fruitless_polls) = 0;
     virtual void on_inquiry(const lane::EndpointAddress& inquirer, std::uint64_t patience_ms) = 0;
 
    protected:

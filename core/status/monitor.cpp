@@ -76,7 +76,9 @@ class Monitor::Impl final : private msg::Worker::Watcher {
     return result;
   }
 
-  void on_poll(Time now) override { observer_->on_poll(now); }
+  void on_poll(Time now, std::uint64_t fruitless_polls) override {
+    observer_->on_poll(now, fruitless_polls);
+  }
 
   // The thread is started by the service thread, so that it inherits that one's blocked signals.
   void on_inquiry(const lane::EndpointAddress& inquirer, std::uint64_t patience_ms) override {

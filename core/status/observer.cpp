@@ -48,8 +48,8 @@ Json or_null(const std::optional<T>& value) {
 
 }  // namespace
 
-void Observer::on_poll(Time now) {
-  if (!meter_.on_poll(now)) return;
+void Observer::on_poll(Time now, std::uint64_t fruitless_polls) {
+  if (!meter_.on_poll(now, fruitless_polls)) return;
   const auto [waited, computed] = meter_.sample(own_usage(meter_.usage()));
   in_window_ = {in_window_.waited + waited, in_window_.computed + computed};
   blame(waited);

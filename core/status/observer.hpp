@@ -18,7 +18,7 @@ class Observer {
   /// `view` may be null.
   Observer(msg::Worker& worker, JobView* view) : worker_(worker), view_(view) {}
 
-  void on_poll(Time now);
+  void on_poll(Time now, std::uint64_t fruitless_polls);
   /// One entry of the array `processes`; see docs/status.md.
   nlohmann::json describe(Time now);
   OpenStatistics statistics(Time now);

@@ -33,11 +33,13 @@ class WaitMeter {
 
   explicit WaitMeter(Time now) : last_poll_(now) {}
 
-  /// True if it is time to call sample.
-  bool on_poll(Time now) {
+  /// True if it is time to call sample. `fruitless_polls` is 0 if the gap has seen any work.
+  bool on_poll(Time now, std::uint64_t fruitless_polls) {
     const Duration gap = now - std::exchange(last_poll_, now);
-    (gap > longest_short_gap ? long_gaps_ : short_gaps_) += gap;
-    long_count_ += gap > longest_short_gap ? 1 : 0;
+    const Duration polling =
+        std::max(longest_short_gap, static_cast<std::int64_t>(fruitless_polls) * slowest_poll);
+    (gap > polling ? long_gaps_ : short_gaps_) += gap;
+    if (gap > polling) polling_in_long_gaps_ += polling;
     return short_gaps_ + long_gaps_ >= sample_period;
   }
 
@@ -48,7 +50,7 @@ class WaitMeter {
     const Duration long_gaps = std::exchange(long_gaps_, {});
     const Duration used = usage.processor_time - before.processor_time;
     const Duration computed =
-        std::max(used - short_gaps - std::exchange(long_count_, 0) * longest_short_gap, Duration{});
+        std::max(used - short_gaps - std::exchange(polling_in_long_gaps_, {}), Duration{});
     if (usage.sleeps == before.sleeps && computed == Duration{}) return {short_gaps + long_gaps};
     const double polling = 1 - 1.0 * computed / std::max(used, Duration(1));
     const auto queued = duration_cast<Duration>((usage.queued - before.queued) * polling);
@@ -60,11 +62,13 @@ class WaitMeter {
 
  private:
   static constexpr Duration longest_short_gap = std::chrono::microseconds(200);
+  /// A round of MPICH's progress engine can take over a microsecond.
+  static constexpr Duration slowest_poll = std::chrono::microseconds(4);
 
   Time last_poll_;
   Duration short_gaps_{};
   Duration long_gaps_{};
-  int long_count_ = 0;
+  Duration polling_in_long_gaps_{};  ///< At most.
   Usage usage_;
 };
 

@@ -26,6 +26,17 @@ void receive(int from, int tag) {
   MPI_Recv(nullptr, 0, MPI_BYTE, from, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 }
 
+/// Polls as slowly as MPICH does on some hosts.
+void receive_by_testing(int from, int tag) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  MPI_Irecv(nullptr, 0, MPI_BYTE, from, tag, MPI_COMM_WORLD, &request);
+  for (int done = 0; done == 0;) {
+    const auto next = Clock::now() + std::chrono::nanoseconds(1500);
+    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    while (Clock::now() < next) continue;
+  }
+}
+
 /// A sum and an exchange in a ring, until the file `end` exists. A late rank comes to each after
 /// 20 ms. So that this matters on a busy machine too, it takes at least thrice the last step's
 /// time, and the work goes on until start-up is a small part of the job.
@@ -46,7 +57,7 @@ void work(bool has_late_rank) {
 }
 
 void make_trouble(const std::string& trouble) {
-  if (trouble == "tag" && rank == 1) receive(3, 7);
+  if (trouble == "tag" && rank == 1) receive_by_testing(3, 7);
   if (trouble == "tag" && rank == 3) MPI_Send(nullptr, 0, MPI_BYTE, 1, 8, MPI_COMM_WORLD);
   if (trouble == "cycle" && rank != 0) receive(1 + rank % (ranks - 1), 0);
   if (trouble == "pair" && (rank == 1 || rank == ranks - 1)) receive(ranks - rank, 0);

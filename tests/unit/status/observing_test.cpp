@@ -17,8 +17,8 @@ using namespace std::chrono_literals;
 /// A millisecond of polling, and then a gap of 20.
 Duration waited_with(WaitMeter::Usage usage) {
   WaitMeter meter{Time()};
-  for (int poll = 1; poll <= 100; ++poll) EXPECT_FALSE(meter.on_poll(Time(poll * 10us)));
-  EXPECT_TRUE(meter.on_poll(Time(21ms)));
+  for (int poll = 1; poll <= 100; ++poll) EXPECT_FALSE(meter.on_poll(Time(poll * 10us), 0));
+  EXPECT_TRUE(meter.on_poll(Time(21ms), 0));
   return meter.sample(usage).waited;
 }
 
@@ -31,6 +31,20 @@ TEST(WaitMeter, AGapIsWaitingOnlyIfTheThreadHasNeitherComputedNorSlept) {
 TEST(WaitMeter, TimeInTheRunQueueIsDividedAsProcessorTimeIs) {
   EXPECT_EQ(waited_with({.processor_time = 1010us, .sleeps = 1, .queued = 15ms}), 16ms);
   EXPECT_EQ(waited_with({.processor_time = 4800us, .queued = 16ms}), 5ms);
+}
+
+/// Ten gaps, in which the thread has had its processor all the time.
+Duration waited_in_gaps_of(Duration gap, std::uint64_t fruitless_polls) {
+  WaitMeter meter{Time()};
+  for (int count = 1; count <= 10; ++count) meter.on_poll(Time(count * gap), fruitless_polls);
+  return meter.sample({.processor_time = 10 * gap}).waited;
+}
+
+TEST(WaitMeter, SlowPollsAreWaitingOnlyIfNoneFindsWork) {
+  EXPECT_EQ(waited_in_gaps_of(300us, 256), 3ms);
+  EXPECT_EQ(waited_in_gaps_of(300us, 0), 0ms);
+  EXPECT_EQ(waited_in_gaps_of(300us, 8), 0ms);
+  EXPECT_EQ(waited_in_gaps_of(2ms, 256), 0ms);
 }
 
 TEST(PortCounters, AreThoseErrorCountersThatTheDriverHas) {
