@@ -67,8 +67,9 @@ await() {
 
 # while_running COMMAND...: for await, while the process $running lasts. Asking often would slow it.
 while_running() {
-  "$@" && return
-  kill -0 "${running:?}" || { "$@" && return; } || fail 'the job has ended'
+  # In a trap, a bare `return` gives the status from before the trap.
+  "$@" && return 0
+  kill -0 "${running:?}" || { "$@" && return 0; } || fail 'the job has ended'
   sleep 0.15
   return 1
 }
