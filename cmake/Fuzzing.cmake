@@ -4,6 +4,9 @@ find_program(WEFT_FUZZ_COMPILER NAMES clang++ clang++-14)
 set(WEFT_FUZZ_SECONDS 2 CACHE STRING "How long CTest runs each fuzzer")
 set(weft_fuzz_flags -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined
     -fno-sanitize-recover=all)
+if(WEFT_WERROR)
+  list(APPEND weft_fuzz_flags -Werror)
+endif()
 
 # Compiles SOURCE once, however many fuzzers use it. Sets `object` and `object_target`.
 function(weft_fuzz_object source)

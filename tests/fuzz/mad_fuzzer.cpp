@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <tuple>
 #include <vector>
 
 #include "core/cm/in_band_engine.hpp"
@@ -57,10 +58,11 @@ void drive_engine(std::span<const std::byte> bytes) {
     engine.receive(peer, mad, now);
     engine.tick(now += std::chrono::milliseconds(40));
     while (const auto event = engine.pop_event()) {
-      if (event->kind == EventKind::connect_response) engine.establish(*event->id);
+      // Either call may fail: what the peer has sent since can have ended the connection.
+      if (event->kind == EventKind::connect_response) std::ignore = engine.establish(*event->id);
       if (event->kind != EventKind::connect_request) continue;
       ids.push_back(event->id);
-      if (ids.size() % 3 != 0) engine.accept(*event->id, offer, now);
+      if (ids.size() % 3 != 0) std::ignore = engine.accept(*event->id, offer, now);
     }
   }
   for (Connection* id : ids) engine.release(*id, now);
