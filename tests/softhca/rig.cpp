@@ -1,10 +1,8 @@
 #include "tests/softhca/rig.hpp"
 
-#include <poll.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstdlib>
 #include <stdexcept>
 
@@ -30,20 +28,6 @@ bool on_fabric(const std::string& options, int nodes) {
                               "." + test.name();
   EXPECT_EQ(std::system(command.c_str()), 0) << command;
   return false;
-}
-
-bool eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(60);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    usleep(100);
-  }
-  return true;
-}
-
-bool becomes_readable(int descriptor, int milliseconds) {
-  pollfd wanted{descriptor, POLLIN, 0};
-  return poll(&wanted, 1, milliseconds) == 1;
 }
 
 ibv_qp_state state_of(ibv_qp* queue_pair) {

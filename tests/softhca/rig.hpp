@@ -11,9 +11,12 @@
 #include <vector>
 
 #include "tests/soft_control.hpp"
+#include "tests/waiting.hpp"
 
 namespace rig {
 
+using weft::test::becomes_readable;
+using weft::test::eventually;
 using weft::test::fabric_counter;
 using weft::test::soft_control;
 
@@ -29,8 +32,6 @@ bool on_fabric(const std::string& options, int nodes = 3);
 /// In alphabetical order.
 std::vector<std::string> device_names();
 
-bool eventually(const std::function<bool()>& condition);
-bool becomes_readable(int descriptor, int milliseconds = 60'000);
 ibv_qp_state state_of(ibv_qp* queue_pair);
 
 struct QueuePairOptions {

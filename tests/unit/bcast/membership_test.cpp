@@ -1,16 +1,16 @@
 // Joins that work and last, on the subnet that tests/ib/run describes.
 #include <arpa/inet.h>
-#include <poll.h>
 
 #include <algorithm>
 #include <array>
-#include <thread>
+#include <functional>
 
 #include "core/base/log.hpp"
 #include "core/cm/multicast.hpp"
 #include "core/verbs/datagram_port.hpp"
 #include "tests/subnet.hpp"
 #include "tests/unit/cm/expectations.hpp"
+#include "tests/waiting.hpp"
 #include "weft/cm.hpp"
 #include "weft/datagram.hpp"
 #include "weft/endpoint.hpp"
@@ -20,6 +20,7 @@ namespace {
 
 using namespace std::chrono_literals;
 namespace subnet = test::subnet;
+using test::eventually;
 using weft::testing::fails;
 using weft::testing::value_of;
 
@@ -39,15 +40,8 @@ bool is_infiniband() {
   return verbs::list_ports().at(0).link_layer == verbs::LinkLayer::infiniband;
 }
 
-template <typename Condition>
-bool comes_true(Condition condition) {
-  const Time give_up = Clock::now() + 60s;
-  while (!condition()) {
-    if (Clock::now() > give_up) return false;
-    std::this_thread::sleep_for(5ms);
-  }
-  return true;
-}
+/// For a condition that sends or joins each time.
+bool succeeds_in_time(const std::function<bool()>& attempt) { return eventually(attempt, 5ms); }
 
 std::uint64_t lost_memberships() {
   for (const FallBack& counted : fall_backs()) {
@@ -60,7 +54,7 @@ std::uint64_t lost_memberships() {
 void disturb(const std::function<void()>& action, std::uint64_t losses) {
   const std::uint64_t expected = lost_memberships() + losses;
   action();
-  EXPECT_TRUE(comes_true([&] { return lost_memberships() >= expected; }));
+  EXPECT_TRUE(eventually([&] { return lost_memberships() >= expected; }));
 }
 
 struct GroupMember {
@@ -73,13 +67,12 @@ struct GroupMember {
   bool reaches(GroupMember& other) {
     static std::uint64_t mark = 0;
     ++mark;
-    return comes_true([&] {
+    return succeeds_in_time([&] {
       Datagram arrival;
       while (!other.endpoint.prepare_wait()) other.endpoint.poll({&arrival, 1});
-      const bool woke = comes_true([&] {
+      const bool woke = succeeds_in_time([&] {
         endpoint.send(group, {.data = mark});
-        pollfd readable{other.endpoint.wait_descriptor(), POLLIN};
-        return ::poll(&readable, 1, 0) == 1;
+        return test::becomes_readable(other.endpoint.wait_descriptor(), 0);
       });
       return woke && other.endpoint.poll({&arrival, 1}) == 1 && arrival.data == mark;
     });
@@ -101,7 +94,7 @@ class Memberships : public ::testing::Test {
   static void await_ipoib() {
     for (const subnet::Place place :
          {subnet::first, subnet::link_local_only, subnet::second, subnet::slower}) {
-      ASSERT_TRUE(comes_true([&] {
+      ASSERT_TRUE(succeeds_in_time([&] {
         const auto port = verbs::Port::open(device_at(place), 1);
         return port && cm::Membership::join(*port, 1000 + place, 10s);
       }));
@@ -124,7 +117,7 @@ TEST_F(Memberships, LeaveAnEndpointAbleToReachOneThatHasNotJoined) {
   DatagramEndpoint outsider = value_of(DatagramEndpoint::open({.settings = &settings}));
   ASSERT_EQ(member.endpoint.send(outsider.address(), {.data = 5}), Status::ok);
   Datagram arrival;
-  EXPECT_TRUE(comes_true([&] { return outsider.poll({&arrival, 1}) == 1; }));
+  EXPECT_TRUE(eventually([&] { return outsider.poll({&arrival, 1}) == 1; }));
 }
 
 TEST_F(Memberships, AreRefusedWithTheRemedyOnAPortThatIpoibCannotUse) {
@@ -201,7 +194,7 @@ TEST_F(Memberships, OfIdsComeBackWithAnotherEventAndReceiveAgain) {
   ibv_recv_wr* refused = nullptr;
   ASSERT_EQ(ibv_post_recv(member.id.qp(), &request, &refused), 0);
   ibv_wc arrival{};
-  EXPECT_TRUE(comes_true([&] {
+  EXPECT_TRUE(succeeds_in_time([&] {
     queue->send({path.get(), rejoined.qp_number, rejoined.qkey}, {});
     return ibv_poll_cq(member.id.receive_completions(), 1, &arrival) == 1;
   }));
@@ -219,7 +212,7 @@ TEST_F(Memberships, OutlastAChangedLidAsDoEndpointsThatAreInContact) {
   const auto reaches_moved = [&] {
     Completion completion;
     return fixed.send({.peer = peer, .flags = Flags::report | Flags::confirm}) == Status::ok &&
-           comes_true([&] {
+           eventually([&] {
              return fixed.poll({&completion, 1}) == 1;
            }) &&
            completion.status == Status::ok;

@@ -1,19 +1,13 @@
-#include <poll.h>
-
 #include <thread>
 
 #include "tests/unit/cm/ends.hpp"
+#include "tests/waiting.hpp"
 
 namespace weft::cm {
 namespace {
 
 using Connections = Ends;
 WEFT_ON_EACH_ENGINE(Connections);
-
-bool is_readable(const Channel& channel, int milliseconds) {
-  pollfd descriptor = {channel.descriptor(), POLLIN, 0};
-  return ::poll(&descriptor, 1, milliseconds) == 1;
-}
 
 TEST_P(Connections, RcAndUcCarryDataBothWaysAndARequestInheritsItsListenersType) {
   for (const IdOptions& options : {IdOptions{PortSpace::tcp}, IdOptions{PortSpace::ib},
@@ -202,12 +196,12 @@ TEST_P(Connections, DisconnectingFlushesTheQpAndTellsBothSides) {
 TEST_P(Connections, TheDescriptorIsReadableExactlyWhileAnEventWaits) {
   listen();
   near = resolve();
-  EXPECT_FALSE(is_readable(server, 0));
+  EXPECT_FALSE(test::becomes_readable(server.descriptor(), 0));
   value_of(near.create_qp());
   value_of(near.connect());
-  EXPECT_TRUE(is_readable(server, 60'000));
+  EXPECT_TRUE(test::becomes_readable(server.descriptor()));
   listener = {};
-  EXPECT_FALSE(is_readable(server, 0));
+  EXPECT_FALSE(test::becomes_readable(server.descriptor(), 0));
   EXPECT_TRUE(fails(server.wait(1ms), Status::timed_out, "waiting"));
   EXPECT_TRUE(fails(client.expect(EventKind::established), Status::refused, "rejected"));
 }

@@ -1,10 +1,8 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <sched.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 #include <stdexcept>
 #include <vector>
@@ -12,9 +10,11 @@
 #include "core/base/mapping.hpp"
 #include "core/memory/registration_cache.hpp"
 #include "core/verbs/queue_pair.hpp"
+#include "tests/waiting.hpp"
 
 namespace weft::memory {
 
+using test::eventually;
 using verbs::CompletionQueue;
 using verbs::Device;
 using verbs::MemoryRegion;
@@ -28,16 +28,6 @@ template <typename Value>
 Value must(Result<Value> result) {
   if (!result) throw std::runtime_error(result.error().message);
   return std::move(*result);
-}
-
-template <typename Condition>
-bool eventually(Condition condition) {
-  const Time deadline = Clock::now() + std::chrono::seconds(60);
-  while (!condition()) {
-    if (Clock::now() > deadline) return false;
-    ::sched_yield();
-  }
-  return true;
 }
 
 /// A cache, and an RC queue pair connected to itself that shows what the HCA sees.

@@ -1,8 +1,7 @@
-#include <poll.h>
-
 #include <thread>
 
 #include "tests/unit/msg/cluster.hpp"
+#include "tests/waiting.hpp"
 
 namespace weft::test {
 namespace {
@@ -287,10 +286,9 @@ TEST_P(Messages, WakeAReceiverThatSleepsWhileTheSenderMakesNoCall) {
     Bytes received(size);
     cluster.receive(1, 0, received, 1);
     ASSERT_TRUE(cluster[1].prepare_wait());
-    pollfd wake_up{cluster[1].wait_descriptor(), POLLIN, 0};
-    ASSERT_EQ(::poll(&wake_up, 1, 20), 0);
+    ASSERT_FALSE(becomes_readable(cluster[1].wait_descriptor(), 20));
     cluster.send(0, 1, sent, 1);
-    ASSERT_EQ(::poll(&wake_up, 1, 60'000), 1);
+    ASSERT_TRUE(becomes_readable(cluster[1].wait_descriptor()));
     EXPECT_FALSE(cluster[1].prepare_wait());
     cluster.wait(1, &received);
     cluster.wait(0, &sent);
@@ -310,8 +308,7 @@ TEST_P(Messages, AreFetchedByAReceiverThatLeftAfterPollingForLong) {
   cluster.receive(1, 0, received, 1);
   ASSERT_TRUE(cluster[0].prepare_wait());
   cluster.send(0, 1, sent, 1);
-  pollfd wake_up{cluster[0].wait_descriptor(), POLLIN, 0};
-  ASSERT_EQ(::poll(&wake_up, 1, 60'000), 1);
+  ASSERT_TRUE(becomes_readable(cluster[0].wait_descriptor()));
   EXPECT_EQ(cluster.wait(0, &sent).status, Status::ok);
   cluster.wait(1, &received);
   EXPECT_TRUE(received == sent);

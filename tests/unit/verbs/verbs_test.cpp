@@ -3,39 +3,32 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <thread>
 
 #include "core/verbs/datagram_port.hpp"
 #include "core/verbs/xrc_domain.hpp"
 #include "tests/soft_control.hpp"
 #include "tests/unit/cm/expectations.hpp"
+#include "tests/waiting.hpp"
 
 namespace weft::verbs {
 namespace {
 
 using namespace weft::testing;
+using test::eventually;
 constexpr QKey test_qkey{77};
-
-template <typename Condition>
-bool eventually(Condition condition) {
-  for (int tries = 0; tries < 60'000; ++tries) {
-    if (condition()) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  return false;
-}
 
 class Verbs : public ::testing::Test {
  protected:
   /// Sends `text` until it arrives.
   bool delivers(DatagramPort& from, DatagramPort& to, std::string_view text) const {
-    return eventually([&] {
+    const auto arrives = [&] {
       from.send({loopback.get(), to.number(), test_qkey}, as_data(text.substr(0, 1)),
                 as_data(text.substr(1)));
       const auto batch = to.receive();
       return !batch.empty() && as_text(batch.back().payload) == text &&
              batch.back().source_gid == port.gid && batch.back().source_qp == from.number();
-    });
+    };
+    return eventually(arrives, std::chrono::milliseconds(1));
   }
 
   Port port = value_of(Port::open("soft0", 2));
