@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/bytes.hpp"
+
 namespace weft::bcast {
 
 Shares::Shares(Stream& stream, Rank self, std::span<std::byte> buffer,
@@ -60,7 +62,7 @@ Status Shares::consume() {
     if (fragment->root != sender_ || fragment->bytes.size() != std::min(left, fragment_size_)) {
       return Status::truncated;
     }
-    std::ranges::copy(fragment->bytes, unfilled_.begin());
+    copy_bytes(unfilled_.data(), fragment->bytes.data(), fragment->bytes.size());
     unfilled_ = unfilled_.subspan(fragment->bytes.size());
     stream_.pop();
   }

@@ -60,7 +60,7 @@ Task allgather_between_nodes(Context& context, ByteView own, Bytes result) {
   if (team.segment) {
     co_await gather_in_node(context, own, share, std::span<const Rank>());
   } else if (share.data() != own.data()) {
-    std::ranges::copy(own, share.begin());
+    copy_bytes(share.data(), own.data(), own.size());
   }
   if (team.is_leader) co_await allgather_among_leaders(context, blocks);
   if (team.is_leader && blocks.data() != result.data()) {

@@ -2,9 +2,9 @@
 
 #include <sys/eventfd.h>
 
-#include <algorithm>
 #include <utility>
 
+#include "core/base/bytes.hpp"
 #include "core/base/service_thread.hpp"
 #include "core/msg/worker.hpp"
 
@@ -23,7 +23,8 @@ void Sideband::send(const lane::EndpointAddress& peer, ByteView head, ByteView b
   free_.pop_back();
   buffer.destination = peer;
   buffer.size = head.size() + body.size();
-  std::ranges::copy(body, std::ranges::copy(head, buffer.bytes.begin()).out);
+  copy_bytes(buffer.bytes.data(), head.data(), head.size());
+  copy_bytes(buffer.bytes.data() + head.size(), body.data(), body.size());
   ++sends_;
   waiting_.push_back(&buffer);
   progress();

@@ -154,7 +154,7 @@ void Buffer::pack(std::span<std::byte> to) const {
 
 void Buffer::unpack(std::span<const std::byte> from) const {
   if (packer_) return packer_->unpack(0, from);
-  std::ranges::copy(from, start_);
+  std::copy_n(from.begin(), from.size(), start_);
 }
 
 }  // namespace weft::ompi
