@@ -38,8 +38,12 @@ class WaitMeter {
     const Duration gap = now - std::exchange(last_poll_, now);
     const Duration polling =
         std::max(longest_short_gap, static_cast<std::int64_t>(fruitless_polls) * slowest_poll);
-    (gap > polling ? long_gaps_ : short_gaps_) += gap;
-    if (gap > polling) polling_in_long_gaps_ += polling;
+    if (gap > polling) {
+      long_gaps_ += gap;
+      polling_in_long_gaps_ += polling;
+    } else {
+      short_gaps_ += gap;
+    }
     return short_gaps_ + long_gaps_ >= sample_period;
   }
 
