@@ -1,3 +1,5 @@
+#include <poll.h>
+
 #include <thread>
 
 #include "tests/unit/msg/cluster.hpp"
@@ -286,9 +288,10 @@ TEST_P(Messages, WakeAReceiverThatSleepsWhileTheSenderMakesNoCall) {
     Bytes received(size);
     cluster.receive(1, 0, received, 1);
     ASSERT_TRUE(cluster[1].prepare_wait());
-    ASSERT_FALSE(becomes_readable(cluster[1].wait_descriptor(), 20));
+    pollfd wake_up{cluster[1].wait_descriptor(), POLLIN, 0};
+    ASSERT_EQ(::poll(&wake_up, 1, 20), 0);
     cluster.send(0, 1, sent, 1);
-    ASSERT_TRUE(becomes_readable(cluster[1].wait_descriptor()));
+    ASSERT_EQ(::poll(&wake_up, 1, 60'000), 1);
     EXPECT_FALSE(cluster[1].prepare_wait());
     cluster.wait(1, &received);
     cluster.wait(0, &sent);
