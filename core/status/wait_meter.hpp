@@ -13,7 +13,7 @@ namespace weft::status {
 ///
 /// A short gap between two of those was spent polling. A long one was too if the thread only lost
 /// its processor. If it has also computed or slept, the time that it stood in the run queue is
-/// divided as its processor time is.
+/// divided as its processor time is, apart from what the switches themselves have cost.
 class WaitMeter {
  public:
   static constexpr Duration sample_period = std::chrono::milliseconds(2);
@@ -53,10 +53,11 @@ class WaitMeter {
     const Duration short_gaps = std::exchange(short_gaps_, {});
     const Duration long_gaps = std::exchange(long_gaps_, {});
     const Duration used = usage.processor_time - before.processor_time;
-    const Duration computed =
-        std::max(used - short_gaps - std::exchange(polling_in_long_gaps_, {}), Duration{});
+    const Duration polled = short_gaps + std::exchange(polling_in_long_gaps_, {});
+    const Duration switched = (usage.preemptions - before.preemptions) * slowest_switch;
+    const Duration computed = std::max(used - polled - switched, Duration{});
     if (usage.sleeps == before.sleeps && computed == Duration{}) return {short_gaps + long_gaps};
-    const double polling = 1 - 1.0 * computed / std::max(used, Duration(1));
+    const double polling = 1.0 * polled / (polled + computed);
     const auto queued = duration_cast<Duration>((usage.queued - before.queued) * polling);
     return {short_gaps + std::clamp(queued, Duration{}, long_gaps), computed};
   }
@@ -68,6 +69,9 @@ class WaitMeter {
   static constexpr Duration longest_short_gap = std::chrono::microseconds(200);
   /// A round of MPICH's progress engine can take over a microsecond.
   static constexpr Duration slowest_poll = std::chrono::microseconds(4);
+  /// On a crowded node Open MPI yields after each poll, and comes back to cold caches. A thread
+  /// that computes keeps its processor for several times as long.
+  static constexpr Duration slowest_switch = std::chrono::microseconds(200);
 
   Time last_poll_;
   Duration short_gaps_{};

@@ -38,21 +38,20 @@ void receive_by_testing(int from, int tag) {
 }
 
 /// A sum and an exchange in a ring, until the file `end` exists. A late rank comes to each after
-/// 20 ms. So that this matters on a busy machine too, it takes at least thrice the last step's
-/// time, and the work goes on until start-up is a small part of the job.
+/// 20 ms at least. However busy the machine is, it has by then slept for four fifths of its life.
 void work(bool has_late_rank) {
-  const auto earliest_end = Clock::now() + (has_late_rank ? 8 : 0) * (Clock::now() - birth);
-  Clock::duration step{};
+  Clock::duration slept{};
   for (int ends = 0; ends == 0;) {
-    if (has_late_rank && rank == 2)
-      std::this_thread::sleep_for(
-          std::max<Clock::duration>(std::chrono::milliseconds(20), 3 * step));
-    const auto start = Clock::now();
+    if (has_late_rank && rank == 2) {
+      const auto awake = Clock::now() - birth - slept;
+      const auto nap = std::max<Clock::duration>(std::chrono::milliseconds(20), 4 * awake - slept);
+      std::this_thread::sleep_for(nap);
+      slept += nap;
+    }
     MPI_Sendrecv(nullptr, 0, MPI_BYTE, (rank + 1) % ranks, 0, nullptr, 0, MPI_BYTE,
                  (rank + ranks - 1) % ranks, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-    ends = rank == 0 && start > earliest_end && ::access("end", F_OK) == 0 ? 1 : 0;
+    ends = rank == 0 && ::access("end", F_OK) == 0 ? 1 : 0;
     MPI_Allreduce(MPI_IN_PLACE, &ends, 1, MPI_INT, MPI_MAX, MPI_COMM_WORLD);
-    step = Clock::now() - start;
   }
 }
 

@@ -33,6 +33,13 @@ TEST(WaitMeter, TimeInTheRunQueueIsDividedAsProcessorTimeIs) {
   EXPECT_EQ(waited_with({.processor_time = 4800us, .queued = 16ms}), 5ms);
 }
 
+TEST(WaitMeter, TheCostOfYieldingIsNeitherComputingNorPolling) {
+  EXPECT_EQ(waited_with({.processor_time = 3ms, .preemptions = 30, .queued = 18ms}), 21ms);
+  EXPECT_EQ(waited_with({.processor_time = 3ms, .sleeps = 1, .preemptions = 30, .queued = 15ms}),
+            16ms);
+  EXPECT_EQ(waited_with({.processor_time = 5200us, .preemptions = 2, .queued = 12ms}), 4ms);
+}
+
 /// Ten gaps, in which the thread has had its processor all the time.
 Duration waited_in_gaps_of(Duration gap, std::uint64_t fruitless_polls) {
   WaitMeter meter{Time()};
